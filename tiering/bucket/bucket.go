@@ -1,0 +1,52 @@
+// Package bucket says what Silt needs of an object store. The drivers are in
+// tiering/dir, tiering/s3 and tiering/minio; buckettest holds their contract.
+package bucket
+
+import (
+	"context"
+	"errors"
+	"iter"
+)
+
+var (
+	// ErrNotFound means that the store answered, and has no such key.
+	ErrNotFound = errors.New("no such object")
+	// ErrConflict means that the store refused a write because its condition did not hold.
+	ErrConflict = errors.New("object is not in the expected state")
+	// ErrShort means that an object ends before the range asked for does.
+	ErrShort = errors.New("object is shorter than expected")
+)
+
+// Version names one content of a key, as an ETag does.
+type Version string
+
+// Object is one entry of a listing.
+type Object struct {
+	Key  string
+	Size int64
+}
+
+// Bucket is a set of objects under one prefix. Keys are relative to the prefix
+// and made of [a-z0-9._-] parts joined by slashes.
+//
+// A write that returned nil is durable and whole. One that failed with any
+// error but ErrConflict may have landed, or may land later. No method keeps or
+// touches the caller's slice after it returns. Drivers do not retry: callers
+// know which requests are safe to repeat.
+type Bucket interface {
+	// Create writes key if it does not exist, and fails with ErrConflict if it does.
+	Create(ctx context.Context, key string, data []byte) (Version, error)
+	// Replace overwrites key if it still has version old, and fails with
+	// ErrConflict if it has another. Stores differ on a key that does not exist.
+	Replace(ctx context.Context, key string, data []byte, old Version) (Version, error)
+	// Get reads a whole object.
+	Get(ctx context.Context, key string) ([]byte, Version, error)
+	// ReadAt fills dst from the object's bytes at offset.
+	ReadAt(ctx context.Context, key string, dst []byte, offset int64) error
+	// List yields, in byte order, the objects whose keys start with prefix and sort after the key after.
+	List(ctx context.Context, prefix, after string) iter.Seq2[Object, error]
+	// Delete removes any number of keys. A missing key counts as deleted.
+	Delete(ctx context.Context, keys []string) error
+	// String names the bucket for people, without credentials.
+	String() string
+}
