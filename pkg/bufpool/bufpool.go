@@ -1,0 +1,44 @@
+// Package bufpool recycles the large byte buffers that batches pass through.
+package bufpool
+
+import (
+	"math/bits"
+	"sync"
+)
+
+const (
+	smallestClass = 10 // 1 KiB
+	largestClass  = 23 // 8 MiB
+)
+
+var classes [largestClass + 1]sync.Pool
+
+// Get returns an empty buffer with room for at least size bytes.
+func Get(size int) []byte {
+	class := max(bits.Len(uint(max(size, 1)-1)), smallestClass)
+	if class > largestClass {
+		return make([]byte, 0, size)
+	}
+	if buffer, ok := classes[class].Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, 0, 1<<class)
+}
+
+// Put hands a buffer back. Nothing may use it afterwards.
+func Put(buffer []byte) {
+	if class := bits.Len(uint(cap(buffer))) - 1; class >= smallestClass && class <= largestClass {
+		empty := buffer[:0]
+		classes[class].Put(&empty)
+	}
+}
+
+// Grow makes room for extra more bytes, trading buffer for a larger one if it must.
+func Grow(buffer []byte, extra int) []byte {
+	if cap(buffer)-len(buffer) >= extra {
+		return buffer
+	}
+	larger := append(Get(len(buffer)+extra), buffer...)
+	Put(buffer)
+	return larger
+}

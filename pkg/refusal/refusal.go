@@ -1,0 +1,102 @@
+// Package refusal carries typed failures from the server's core to its clients.
+// A refusal's text is meant for the caller, so it holds no server path or secret.
+package refusal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"connectrpc.com/connect"
+
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// Kind is a class of failure. Match one with errors.Is.
+type Kind siltv1.Reason
+
+// The kinds, described at silt.v1.Reason.
+const (
+	Invalid       = Kind(siltv1.Reason_REASON_INVALID)
+	TooLarge      = Kind(siltv1.Reason_REASON_TOO_LARGE)
+	NotFound      = Kind(siltv1.Reason_REASON_NOT_FOUND)
+	AlreadyExists = Kind(siltv1.Reason_REASON_ALREADY_EXISTS)
+	OutOfRange    = Kind(siltv1.Reason_REASON_OUT_OF_RANGE)
+	StorageFull   = Kind(siltv1.Reason_REASON_STORAGE_FULL)
+	Unavailable   = Kind(siltv1.Reason_REASON_UNAVAILABLE)
+	Damaged       = Kind(siltv1.Reason_REASON_DAMAGED)
+	OutOfSequence = Kind(siltv1.Reason_REASON_OUT_OF_SEQUENCE)
+)
+
+var codes = map[Kind]connect.Code{
+	Invalid:       connect.CodeInvalidArgument,
+	TooLarge:      connect.CodeInvalidArgument,
+	NotFound:      connect.CodeNotFound,
+	AlreadyExists: connect.CodeAlreadyExists,
+	OutOfRange:    connect.CodeOutOfRange,
+	StorageFull:   connect.CodeResourceExhausted,
+	Unavailable:   connect.CodeUnavailable,
+	Damaged:       connect.CodeDataLoss,
+	OutOfSequence: connect.CodeFailedPrecondition,
+}
+
+func (k Kind) Error() string { return siltv1.Reason(k).String() }
+
+// Errorf makes a refusal of this kind.
+func (k Kind) Errorf(format string, args ...any) error {
+	return &refusal{kind: k, text: fmt.Sprintf(format, args...)}
+}
+
+type refusal struct {
+	kind Kind
+	text string
+}
+
+func (r *refusal) Error() string { return r.text }
+func (r *refusal) Unwrap() error { return r.kind }
+
+// Is reports whether err is a refusal of any kind.
+func Is(err error) bool {
+	_, ok := errors.AsType[Kind](err)
+	return ok
+}
+
+// ToFailure describes err to a client. The text of an error that is no refusal is withheld.
+func ToFailure(err error) *siltv1.Failure {
+	if kind, ok := errors.AsType[Kind](err); ok {
+		return &siltv1.Failure{Reason: siltv1.Reason(kind), Message: err.Error()}
+	}
+	return &siltv1.Failure{Reason: siltv1.Reason(Unavailable), Message: "the server failed; its log has the cause"}
+}
+
+// FromFailure undoes ToFailure.
+func FromFailure(failure *siltv1.Failure) error {
+	return &refusal{kind: Kind(failure.GetReason()), text: failure.GetMessage()}
+}
+
+// ToConnect turns a handler's error into what goes on the wire.
+func ToConnect(err error) error {
+	_, isConnect := errors.AsType[*connect.Error](err)
+	if err == nil || isConnect || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	failure := ToFailure(err)
+	wrapped := connect.NewError(codes[Kind(failure.GetReason())], errors.New(failure.GetMessage()))
+	if detail, err := connect.NewErrorDetail(failure); err == nil {
+		wrapped.AddDetail(detail)
+	}
+	return wrapped
+}
+
+// FromConnect recovers the refusal inside a call's error. It returns any other error as it is.
+func FromConnect(err error) error {
+	if wrapped, ok := errors.AsType[*connect.Error](err); ok {
+		for _, detail := range wrapped.Details() {
+			value, _ := detail.Value() // a detail of an unknown type is not ours
+			if failure, ok := value.(*siltv1.Failure); ok {
+				return FromFailure(failure)
+			}
+		}
+	}
+	return err
+}
