@@ -1,0 +1,34 @@
+package dir
+
+import (
+	"errors"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	directAlignment = 4096
+	minDirectBytes  = 1 << 20
+)
+
+// writeDirect writes the whole pages of a large, aligned buffer past the page
+// cache, which saves a copy. It returns how much it wrote: nothing, where the
+// file system has no direct I/O.
+func writeDirect(file *os.File, data []byte) (int, error) {
+	if len(data) < minDirectBytes || uintptr(unsafe.Pointer(&data[0]))%directAlignment != 0 {
+		return 0, nil
+	}
+	fd := file.Fd()
+	if _, err := unix.FcntlInt(fd, unix.F_SETFL, unix.O_DIRECT); err != nil {
+		return 0, nil
+	}
+	_ = unix.Fallocate(int(fd), 0, 0, int64(len(data))) // only for speed: the write reports a full disk
+	written, err := file.WriteAt(data[:len(data)&^(directAlignment-1)], 0)
+	if err != nil && !errors.Is(err, unix.EINVAL) { // EINVAL: the device wants a coarser alignment
+		return written, err
+	}
+	_, err = unix.FcntlInt(fd, unix.F_SETFL, 0)
+	return written, err
+}

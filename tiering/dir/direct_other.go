@@ -1,0 +1,7 @@
+//go:build !linux
+
+package dir
+
+import "os"
+
+func writeDirect(*os.File, []byte) (int, error) { return 0, nil }

@@ -1,0 +1,6 @@
+package miniotest
+
+import "syscall"
+
+// dieWithParent keeps a test that panics or times out from leaving a server behind.
+func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }

@@ -1,0 +1,31 @@
+package miniotest
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+)
+
+// Start launches a server that stops when the test ends. Without the minio
+// program it skips the test, or fails it if the variable CI is set.
+func Start(tb testing.TB) *Server {
+	tb.Helper()
+	server, err := Launch(tb.Context(), tb.TempDir())
+	if errors.Is(err, ErrNotInstalled) && os.Getenv("CI") == "" {
+		tb.Skip(err)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(server.Stop)
+	return server
+}
+
+// Setenv applies Env to this process for the length of the test, which cannot then be parallel.
+func (s *Server) Setenv(tb testing.TB) {
+	for _, setting := range s.Env() {
+		name, value, _ := strings.Cut(setting, "=")
+		tb.Setenv(name, value)
+	}
+}

@@ -1,0 +1,93 @@
+// Package s3base holds what the two drivers of the S3 protocol share.
+package s3base
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/siltmq/silt/tiering/bucket"
+)
+
+const (
+	// DefaultRegion is used when the environment names none.
+	DefaultRegion = "us-east-1"
+	// MaxDeleteKeys is the most keys that one request can delete.
+	MaxDeleteKeys = 1000
+
+	idleConnections = 32
+)
+
+// KeyPrefix gives what goes before every key. It ends in a slash, which keeps "a" apart from "ab".
+func KeyPrefix(prefix string) string {
+	if prefix = strings.Trim(prefix, "/"); prefix != "" {
+		return prefix + "/"
+	}
+	return ""
+}
+
+// Tune sets a transport up for parallel transfers of large objects.
+func Tune(transport *http.Transport) {
+	transport.MaxIdleConns = idleConnections
+	transport.MaxIdleConnsPerHost = idleConnections
+	transport.IdleConnTimeout = 15 * time.Second // shorter than the stores', so that a request rarely meets a closing connection
+	transport.ExpectContinueTimeout = time.Second
+	transport.DisableCompression = true
+}
+
+// Classify turns an error that has an S3 error code into the bucket's terms.
+// A 409 stays as it is: it means that a write raced with another, and may be repeated.
+func Classify(code string, err error) error {
+	switch code {
+	case "NoSuchKey":
+		return bucket.ErrNotFound
+	case "PreconditionFailed":
+		return bucket.ErrConflict
+	case "InvalidRange":
+		return bucket.ErrShort
+	case "NoSuchBucket":
+		return fmt.Errorf("the bucket does not exist; create it first: %w", err)
+	}
+	return err
+}
+
+// Version turns an ETag into a version, which has no quotes.
+func Version(etag string) (bucket.Version, error) {
+	if etag = strings.Trim(etag, `"`); etag == "" {
+		return "", errors.New("the store's answer has no ETag")
+	}
+	return bucket.Version(etag), nil
+}
+
+// ReadObject reads the answer to a GET of a whole object.
+func ReadObject(body io.Reader, etag string) ([]byte, bucket.Version, error) {
+	data, err := io.ReadAll(body)
+	if err != nil {
+		return nil, "", err
+	}
+	version, err := Version(etag)
+	return data, version, err
+}
+
+// Range gives the Range header that asks for dst's bytes.
+func Range(dst []byte, offset int64) string {
+	return fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(dst))-1)
+}
+
+// ReadRange fills dst from the answer to a ranged GET, if that is the range asked for.
+func ReadRange(body io.Reader, contentRange string, dst []byte, offset int64) error {
+	var first, last int64
+	_, err := fmt.Sscanf(contentRange, "bytes %d-%d/", &first, &last)
+	wantedLast := offset + int64(len(dst)) - 1
+	switch {
+	case err != nil || first != offset || last > wantedLast:
+		return fmt.Errorf("asked for %s, but the store answered with Content-Range %q", Range(dst, offset), contentRange)
+	case last < wantedLast:
+		return bucket.ErrShort
+	}
+	_, err = io.ReadFull(body, dst)
+	return err
+}
