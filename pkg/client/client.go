@@ -1,0 +1,108 @@
+// Package client is the Go SDK of Silt. A Client sends messages, consumes them
+// as a member of a group, replays topics and administers the server.
+//
+// Sends are batched without a timer, and are retried without duplicates.
+// Delivery is at least once. Every method is safe for concurrent use.
+package client
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/siltmq/silt/pkg/refusal"
+	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
+)
+
+const defaultRetryTimeout = 30 * time.Second
+
+// Client talks to one server. Make one for the life of the program, and Close it.
+type Client struct {
+	link   *link
+	sender *sender
+	close  func() error
+
+	mu sync.Mutex
+	// subscriptions is nil once the client is closing.
+	subscriptions map[*Subscription]struct{}
+}
+
+// Option configures a Client.
+type Option func(*link)
+
+// WithNamespace puts every topic that the client names in a namespace other than "default".
+func WithNamespace(namespace string) Option {
+	return func(l *link) { l.namespace = namespace }
+}
+
+// WithRetryTimeout sets how long an operation retries an unreachable server
+// without making progress. It is 30 s by default; zero never retries.
+func WithRetryTimeout(timeout time.Duration) Option {
+	return func(l *link) { l.retryTimeout = timeout }
+}
+
+// New makes a client for the server at serverURL, which is http[s]://HOST:PORT
+// or HOST:PORT. It connects on first use.
+func New(serverURL string, options ...Option) (*Client, error) {
+	address, err := parseServerURL(serverURL)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{url: address, retryTimeout: defaultRetryTimeout}
+	for _, option := range options {
+		option(l)
+	}
+	if l.retryTimeout < 0 {
+		return nil, refusal.Invalid.Errorf("retry timeout %s is negative", l.retryTimeout)
+	}
+	l.open()
+	c := &Client{link: l, sender: startSender(l), subscriptions: map[*Subscription]struct{}{}}
+	c.close = sync.OnceValue(c.shutDown)
+	return c, nil
+}
+
+// Admin manages topics and groups. Requests with no namespace get the client's,
+// and errors match this package's. Calls that create or delete are not retried.
+func (c *Client) Admin() siltv1connect.AdminServiceClient { return c.link.admin }
+
+// Close flushes sends, closes open subscriptions and ends all other calls with
+// ErrClosed. It returns what Flush would, and any acks left unconfirmed.
+// Closing twice is harmless.
+func (c *Client) Close() error { return c.close() }
+
+func (c *Client) shutDown() error {
+	c.mu.Lock()
+	subscriptions := slices.Collect(maps.Keys(c.subscriptions))
+	c.subscriptions = nil
+	c.mu.Unlock()
+
+	// Sends go first, so that a message is not acked before what its handler sent is stored.
+	err := c.sender.close()
+	for _, subscription := range subscriptions {
+		subscription.stop()
+	}
+	for _, subscription := range subscriptions {
+		err = errors.Join(err, subscription.Close())
+	}
+	c.link.close()
+	return err
+}
+
+// adopt makes the client close a subscription that its user leaves open.
+func (c *Client) adopt(subscription *Subscription) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.subscriptions == nil {
+		return ErrClosed
+	}
+	c.subscriptions[subscription] = struct{}{}
+	return nil
+}
+
+func (c *Client) forget(subscription *Subscription) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.subscriptions, subscription)
+}

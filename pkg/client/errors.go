@@ -1,0 +1,74 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"connectrpc.com/connect"
+
+	"github.com/siltmq/silt/pkg/refusal"
+)
+
+// The kinds of failure. Match them with errors.Is; an error's text has the particulars.
+var (
+	// ErrInvalid means that the request is malformed. Do not repeat it.
+	ErrInvalid error = refusal.Invalid
+	// ErrTooLarge means that the request is past a limit, which the error names.
+	ErrTooLarge error = refusal.TooLarge
+	// ErrNotFound means that the topic or group does not exist.
+	ErrNotFound error = refusal.NotFound
+	// ErrAlreadyExists means that the topic or group to create exists.
+	ErrAlreadyExists error = refusal.AlreadyExists
+	// ErrOutOfRange means that retention removed the offset, or that it is past the end.
+	ErrOutOfRange error = refusal.OutOfRange
+	// ErrStorageFull means that the server's disk is down to its reserve. The message was not stored.
+	ErrStorageFull error = refusal.StorageFull
+	// ErrUnavailable means that the server could not be reached, or could not serve. A write may have been stored.
+	ErrUnavailable error = refusal.Unavailable
+	// ErrDamaged means that messages failed their checksum.
+	ErrDamaged error = refusal.Damaged
+	// ErrLeaseLost means that a message to extend has been settled, or has gone back to its group.
+	ErrLeaseLost = errors.New("lease is lost")
+	// ErrClosed means that the client or subscription has been closed.
+	ErrClosed = errors.New("client or subscription is closed")
+)
+
+// explain turns the error of a call made under ctx into one of this package's, or the context's.
+func (l *link) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case l.ctx.Err() != nil:
+		return ErrClosed
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	err = refusal.FromConnect(err)
+	code := connect.CodeOf(err)
+	if wrapped, ok := errors.AsType[*connect.Error](err); ok && wrapped.Unwrap() != nil {
+		err = wrapped.Unwrap()
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	switch {
+	case refusal.Is(err):
+		return err
+	case code == connect.CodeResourceExhausted:
+		return refusal.TooLarge.Errorf("%v", err)
+	case code == connect.CodeUnimplemented, code == connect.CodeUnauthenticated, code == connect.CodePermissionDenied:
+		return fmt.Errorf("%s does not answer as a Silt server: %w", l.url, err)
+	}
+	return refusal.Unavailable.Errorf("server %s is unavailable: %v", l.url, err)
+}
+
+// silence is the failure of a server that is connected but does not answer. Waiting for it has used up the retry timeout.
+type silence struct{ error }
+
+func (s silence) Unwrap() error { return s.error }
+
+func (l *link) errSilent() error {
+	return silence{refusal.Unavailable.Errorf("server %s has not answered for %s", l.url, l.patience())}
+}

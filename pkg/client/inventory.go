@@ -1,0 +1,160 @@
+package client
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/siltmq/silt/pkg/bufpool"
+)
+
+// shipment is the messages of one response, from their arrival until all are settled.
+type shipment struct {
+	owner      *inventory
+	packed     []byte
+	sources    []source
+	deliveries []Delivery
+	// waiting is the part of deliveries that the consumer has not taken.
+	waiting []Delivery
+	// waitingBytes is waiting's share of packed.
+	waitingBytes int
+	settled      []bool
+	unsettled    int
+}
+
+var spareDeliveries = sync.Pool{New: func() any { return new([]Delivery) }}
+
+// inventory is the messages that a subscription holds.
+type inventory struct {
+	reuseBuffers bool
+	// held has the shipments with unsettled messages whose leases belong to the current stream.
+	held map[*shipment]struct{}
+	// buffer has those with waiting messages, in order of arrival.
+	buffer                  []*shipment
+	buffered, bufferedBytes int
+}
+
+// pack makes a shipment. It changes nothing in the inventory, so it needs no lock.
+func (v *inventory) pack(packed []byte, sources []source, count int) *shipment {
+	var spare []Delivery
+	if v.reuseBuffers {
+		spare = *spareDeliveries.Get().(*[]Delivery)
+	}
+	deliveries := deliveriesOf(spare, sources, count)
+	s := &shipment{
+		owner: v, packed: packed, sources: sources, deliveries: deliveries,
+		waiting: deliveries, waitingBytes: len(packed), settled: make([]bool, count), unsettled: count,
+	}
+	for i := range sources {
+		sources[i].shipment = s
+	}
+	return s
+}
+
+func (v *inventory) add(s *shipment) {
+	v.held[s] = struct{}{}
+	v.buffer = append(v.buffer, s)
+	v.buffered += len(s.waiting)
+	v.bufferedBytes += s.waitingBytes
+}
+
+// take hands out up to limit messages from a buffer that has some.
+func (v *inventory) take(limit int) []Delivery {
+	s := v.buffer[0]
+	count := min(limit, len(s.waiting))
+	taken := s.waiting[:count:count]
+	v.unbuffer(s, taken)
+	if s.waiting = s.waiting[count:]; len(s.waiting) == 0 {
+		popFront(&v.buffer)
+	}
+	return taken
+}
+
+// unbuffer accounts for messages that are about to leave s.waiting. The last ones carry the batches' overhead.
+func (v *inventory) unbuffer(s *shipment, leaving []Delivery) {
+	bytes := s.waitingBytes
+	if len(leaving) < len(s.waiting) {
+		bytes = 0
+		for i := range leaving {
+			bytes += len(leaving[i].Body)
+		}
+	}
+	s.waitingBytes -= bytes
+	v.bufferedBytes -= bytes
+	v.buffered -= len(leaving)
+}
+
+// shed settles all but the first keep messages of the buffer into named.
+func (v *inventory) shed(keep int, named *ranges) {
+	for _, s := range v.buffer {
+		kept := min(keep, len(s.waiting))
+		keep -= kept
+		excess := s.waiting[kept:]
+		v.unbuffer(s, excess)
+		s.waiting = s.waiting[:kept]
+		v.settle(excess, named)
+	}
+	v.buffer = slices.DeleteFunc(v.buffer, func(s *shipment) bool { return len(s.waiting) == 0 })
+}
+
+// settle adds deliveries to named and counts them, leaving out those that are settled already or not its own.
+func (v *inventory) settle(deliveries []Delivery, named *ranges) (settled int) {
+	for len(deliveries) > 0 {
+		from, index, count := deliveries[0].source, int(deliveries[0].index), leadingRun(deliveries)
+		deliveries = deliveries[count:]
+		if from == nil || from.shipment == nil || from.shipment.owner != v {
+			continue
+		}
+		s := from.shipment
+		fresh := s.nameUnsettled(from, index, count, named)
+		for i := range count {
+			s.settled[from.first+index+i] = true
+		}
+		settled += fresh
+		if s.unsettled -= fresh; fresh > 0 && s.unsettled == 0 {
+			delete(v.held, s)
+			defer v.recycle(s) // the rest of deliveries may be in its memory
+		}
+	}
+	return settled
+}
+
+func (v *inventory) recycle(s *shipment) {
+	if v.reuseBuffers {
+		bufpool.Put(s.packed)
+		spare := s.deliveries
+		spareDeliveries.Put(&spare)
+	}
+}
+
+// nameUnsettled adds to named, and counts, the unsettled among count messages of a batch from index on.
+func (s *shipment) nameUnsettled(from *source, index, count int, named *ranges) (found int) {
+	settled := s.settled[from.first:][:index+count]
+	for index < len(settled) {
+		length := slices.Index(settled[index:], true)
+		if length < 0 {
+			length = len(settled) - index
+		}
+		if length > 0 {
+			named.add(from, index, length)
+		}
+		found += length
+		index += length + 1
+	}
+	return found
+}
+
+// unsettled names every message held.
+func (v *inventory) unsettled() (named ranges) {
+	for s := range v.held {
+		for i := range s.sources {
+			s.nameUnsettled(&s.sources[i], 0, s.sources[i].count, &named)
+		}
+	}
+	return named
+}
+
+// drop forgets everything held. What the consumer has taken can still be settled.
+func (v *inventory) drop() {
+	clear(v.held)
+	v.buffer, v.buffered, v.bufferedBytes = nil, 0, 0
+}

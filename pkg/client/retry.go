@@ -1,0 +1,121 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/cenkalti/backoff/v5"
+
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+const (
+	firstRetryDelay   = 10 * time.Millisecond
+	longestRetryDelay = time.Second
+	// leastPatience keeps a short retry timeout from cutting off a server that is only busy.
+	leastPatience = 10 * time.Second
+)
+
+// patience is how long a connected server may take to answer.
+func (l *link) patience() time.Duration { return max(l.retryTimeout, leastPatience) }
+
+// retrier paces the attempts of one operation.
+type retrier struct {
+	timeout time.Duration
+	// endless is set by operations that outlast any outage.
+	endless      bool
+	failingSince time.Time
+	delays       backoff.ExponentialBackOff
+}
+
+func (l *link) newRetrier() *retrier {
+	return &retrier{timeout: l.retryTimeout, delays: backoff.ExponentialBackOff{
+		InitialInterval: firstRetryDelay, MaxInterval: longestRetryDelay, Multiplier: 2, RandomizationFactor: 0.25,
+	}}
+}
+
+// reset notes progress.
+func (r *retrier) reset() {
+	r.failingSince = time.Time{}
+	r.delays.Reset()
+}
+
+// pause waits for the next attempt after failure, or returns the error that ends the operation.
+func (r *retrier) pause(ctx context.Context, failure error) error {
+	if !errors.Is(failure, ErrUnavailable) {
+		return failure
+	}
+	if r.failingSince.IsZero() {
+		r.failingSince = time.Now()
+	}
+	delay := r.delays.NextBackOff()
+	if !r.endless {
+		left := r.timeout - time.Since(r.failingSince)
+		if _, silent := errors.AsType[silence](failure); silent || left <= 0 {
+			return failure
+		}
+		delay = min(delay, left)
+	}
+	select {
+	case <-time.After(delay):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// retryCalls explains the errors of unary calls, and repeats those that it is safe to repeat.
+func (l *link) retryCalls(call connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		if l.ctx.Err() != nil {
+			return nil, ErrClosed
+		}
+		ctx, cancel := l.bind(ctx)
+		defer cancel(nil)
+		for retries := l.newRetrier(); ; {
+			response, err := l.attempt(ctx, call, request)
+			if err == nil || !isRepeatable(request.Any()) {
+				return response, err
+			}
+			if err := retries.pause(ctx, err); err != nil {
+				return nil, l.unlessClosed(err)
+			}
+		}
+	}
+}
+
+func (l *link) attempt(ctx context.Context, call connect.UnaryFunc, request connect.AnyRequest) (connect.AnyResponse, error) {
+	limited, cancel := context.WithCancel(ctx)
+	defer cancel()
+	switch message := request.Any().(type) {
+	case *siltv1.OffloadRequest: // takes as long as the backlog needs
+	case *siltv1.ReceiveRequest:
+		defer time.AfterFunc(l.patience()+max(0, message.GetWait().AsDuration()), cancel).Stop()
+	default:
+		defer time.AfterFunc(l.patience(), cancel).Stop()
+	}
+	response, err := call(limited, request)
+	if err != nil && limited.Err() != nil {
+		err = l.errSilent()
+	}
+	return response, l.explain(ctx, err)
+}
+
+// unlessClosed replaces an error that closing the client caused.
+func (l *link) unlessClosed(err error) error {
+	if l.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return err
+}
+
+// isRepeatable is false for a call whose repeat would be refused because the first attempt worked.
+func isRepeatable(request any) bool {
+	switch request.(type) {
+	case *siltv1.CreateTopicRequest, *siltv1.DeleteTopicRequest, *siltv1.CreateGroupRequest, *siltv1.DeleteGroupRequest:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,122 @@
+package client
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+
+	"github.com/siltmq/silt/pkg/batch"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// maxTopics is how many topics a sender remembers before it forgets the idle ones.
+const maxTopics = 1 << 16
+
+// topic is what a sender knows of a topic. It is replaced once one of its batches has failed.
+type topic struct {
+	name         string
+	maxBodyBytes int
+	// lanes has an entry for each queue, made on first use.
+	lanes []*lane
+	// turn is the queue that takes new messages.
+	turn int
+	// users counts the batches not yet retired, and the callers waiting to add to one.
+	users int
+	// failure is set once, and ends every message that is not on its way yet.
+	failure error
+}
+
+// lane is one producer's run of batches to one queue.
+type lane struct {
+	topic       *topic
+	destination *siltv1.Destination
+	// origin is that of the next batch to be sealed.
+	origin batch.Origin
+	// open is the batch that is gathering messages, if any.
+	open *outgoing
+	// listed says that the lane is in the sender's list of gathering lanes.
+	listed   bool
+	inFlight int
+	// forgotten says that the server no longer knows the producer.
+	forgotten bool
+}
+
+func (t *topic) currentLane(namespace string) *lane {
+	if t.lanes[t.turn] == nil {
+		l := &lane{topic: t, destination: &siltv1.Destination{Namespace: namespace, Topic: t.name, Queue: uint32(t.turn)}}
+		l.renew()
+		t.lanes[t.turn] = l
+	}
+	return t.lanes[t.turn]
+}
+
+// renew starts a new producer.
+func (l *lane) renew() {
+	l.origin = batch.Origin{Producer: batch.NewProducerID(), Sequenced: true}
+	l.forgotten = false
+}
+
+// claim gives the origin of the lane's next count messages.
+func (l *lane) claim(count int) batch.Origin {
+	origin := l.origin
+	l.origin.Sequence += uint64(count)
+	return origin
+}
+
+// topic finds a topic, letting go of the lock if it must ask the server.
+func (s *sender) topic(ctx context.Context, name string) (*topic, error) {
+	for {
+		if s.closed {
+			return nil, ErrClosed
+		}
+		if t := s.topics[name]; t != nil {
+			return t, nil
+		}
+		s.mu.Unlock()
+		var err error
+		select {
+		case prepared := <-s.preparing.DoChan(name, func() (any, error) { return nil, s.prepare(name) }):
+			err = prepared.Err
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		s.mu.Lock()
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// prepare runs under the client's context, since several callers may be waiting for it.
+func (s *sender) prepare(name string) error {
+	response, err := s.link.calls.PrepareSend(s.link.ctx, &siltv1.PrepareSendRequest{Topic: name})
+	if err != nil {
+		return err
+	}
+	queues := max(1, int(response.GetQueues()))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.topics) >= maxTopics {
+		maps.DeleteFunc(s.topics, func(_ string, t *topic) bool { return t.users == 0 })
+	}
+	if s.topics[name] == nil {
+		// A random first turn keeps short-lived clients from all using one queue.
+		s.topics[name] = &topic{name: name, maxBodyBytes: int(response.GetMaxBodyBytes()), lanes: make([]*lane, queues), turn: rand.IntN(queues)}
+	}
+	return nil
+}
+
+// failTopic keeps the topic's later messages from overtaking one that has failed.
+func (s *sender) failTopic(t *topic, err error) {
+	if t.failure != nil {
+		return
+	}
+	t.failure = err
+	delete(s.topics, t.name)
+	for _, l := range t.lanes {
+		if l != nil && l.open != nil {
+			s.seal(l)
+		}
+	}
+}

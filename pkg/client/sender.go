@@ -1,0 +1,271 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bufpool"
+)
+
+const (
+	// maxPendingBytes bounds what is gathered and unanswered. One message may overshoot it.
+	maxPendingBytes = 16 << 20
+	// A message and a batch count this much besides their bytes.
+	messageCost, batchCost = 16, 1 << 10
+	fullBatchBytes         = 512 << 10
+	// maxSweeps is how many rounds of partly filled batches may be unanswered. While
+	// that many are, messages gather, so the server's pace sets the size of batches.
+	maxSweeps = 2
+)
+
+// sender gathers messages into batches, and sees each batch to its outcome.
+//
+// A batch is open in its lane, then sealed into the queue, settled by an answer or
+// a failure, and retired from the front of the queue, so that outcomes are in order.
+type sender struct {
+	link      *link
+	preparing singleflight.Group
+	// work wakes the goroutine that writes to the stream.
+	work      bell
+	stop      context.CancelFunc
+	workers   sync.WaitGroup
+	callbacks callbackQueue
+
+	mu sync.Mutex
+	// progress is broadcast when batches retire or callbacks finish.
+	progress  condition
+	closed    bool
+	topics    map[string]*topic
+	scratch   batch.Encoded
+	gathering []*lane
+	queue     []*outgoing
+	// retired counts the batches that have left the queue.
+	retired      uint64
+	pendingBytes int
+	sweeps       int
+	// failure is for the next Flush.
+	failure error
+	flight
+}
+
+func startSender(l *link) *sender {
+	ctx, stop := context.WithCancel(l.ctx)
+	s := &sender{link: l, work: newBell(), stop: stop, topics: map[string]*topic{}, callbacks: callbackQueue{work: newBell()}}
+	s.workers.Go(func() { s.transmit(ctx) })
+	s.workers.Go(func() { s.runCallbacks(ctx) })
+	return s
+}
+
+func (s *sender) close() error {
+	s.mu.Lock()
+	s.closed = true
+	s.progress.broadcast()
+	s.mu.Unlock()
+
+	err := s.flush(context.Background())
+	s.stop()
+	s.workers.Wait()
+	return err
+}
+
+func (s *sender) enqueue(ctx context.Context, name string, m *Message, caller interest) (place, error) {
+	if err := ctx.Err(); err != nil {
+		return place{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, err := s.topic(ctx, name)
+	if err != nil {
+		return place{}, err
+	}
+	if !s.hasRoom(caller) {
+		if err := s.waitForRoom(ctx, t, caller); err != nil {
+			return place{}, err
+		}
+	}
+	return s.add(t.currentLane(s.link.namespace), m, caller)
+}
+
+// enqueueAll puts messages in one lane. With an error it returns those that it did enqueue.
+func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]run, error) {
+	if err := ctx.Err(); err != nil || len(ms) == 0 {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, err := s.topic(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	t.users++
+	defer func() { t.users-- }()
+
+	s.mu.Unlock()
+	err = checkAll(ms, t.maxBodyBytes)
+	s.mu.Lock()
+	if err != nil {
+		return nil, err
+	}
+
+	var runs []run
+	l, caller := t.currentLane(s.link.namespace), interest{waits: true, staysInLane: true}
+	for i := range ms {
+		if err := s.waitForRoom(ctx, t, caller); err != nil {
+			return runs, err
+		}
+		place, err := s.add(l, &ms[i], caller)
+		if err != nil {
+			return runs, err
+		}
+		if len(runs) == 0 || runs[len(runs)-1].outcome != place.outcome {
+			runs = append(runs, run{place: place})
+		}
+		runs[len(runs)-1].count++
+	}
+	return runs, nil
+}
+
+func (s *sender) hasRoom(caller interest) bool {
+	return s.pendingBytes < maxPendingBytes && (caller.callback == nil || !s.callbacks.holdsBack())
+}
+
+// waitForRoom returns nil only if the topic can take a message now.
+func (s *sender) waitForRoom(ctx context.Context, t *topic, caller interest) error {
+	for {
+		switch {
+		case s.closed:
+			return ErrClosed
+		case t.failure != nil:
+			return t.failure
+		case s.hasRoom(caller):
+			return nil
+		}
+		t.users++
+		err := s.progress.wait(ctx, &s.mu)
+		t.users--
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *sender) add(l *lane, m *Message, caller interest) (place, error) {
+	attributes, err := m.encode(s.scratch, l.topic.maxBodyBytes)
+	if err != nil {
+		return place{}, err
+	}
+	if cap(attributes) > cap(s.scratch) {
+		s.scratch = attributes
+	}
+	busy := false
+	for l.open != nil && !l.open.fits(m.Body, attributes) {
+		busy = true
+		s.seal(l)
+		s.work.ring()
+		if !caller.staysInLane {
+			l = l.topic.currentLane(s.link.namespace)
+		}
+	}
+	if l.open == nil {
+		s.openBatch(l)
+		if busy {
+			l.open.builder.Grow(fullBatchBytes) // likely to fill too, so spare it the copies of growing
+		}
+	}
+	cost := len(m.Body) + len(attributes) + messageCost
+	l.open.cost += cost
+	s.pendingBytes += cost
+	return l.open.add(m.Body, attributes, caller), nil
+}
+
+func (s *sender) openBatch(l *lane) {
+	l.open = newOutgoing(l)
+	l.open.cost = batchCost
+	s.pendingBytes += batchCost
+	l.topic.users++
+	if !l.listed {
+		l.listed = true
+		s.gathering = append(s.gathering, l)
+	}
+	if s.sweeps < maxSweeps {
+		s.work.ring()
+	}
+}
+
+// seal queues the lane's open batch, and passes the topic's turn on.
+func (s *sender) seal(l *lane) {
+	b, t := l.open, l.topic
+	b.packed = b.builder.Finish(l.claim(b.builder.Count()))
+	l.open = nil
+	s.queue = append(s.queue, b)
+	if t.lanes[t.turn] == l {
+		t.turn = (t.turn + 1) % len(t.lanes)
+	}
+}
+
+// sweep seals every open batch.
+func (s *sender) sweep() {
+	before := len(s.queue)
+	for _, l := range s.gathering {
+		l.listed = false
+		if l.open != nil {
+			s.seal(l)
+		}
+	}
+	clear(s.gathering)
+	s.gathering = s.gathering[:0]
+	if len(s.queue) > before {
+		s.queue[len(s.queue)-1].endsSweep = true
+		s.sweeps++
+	}
+}
+
+// retire announces the outcomes of the settled batches at the front of the queue.
+func (s *sender) retire() {
+	for len(s.queue) > 0 && s.queue[0].settled {
+		b := popFront(&s.queue)
+		s.next = max(0, s.next-1)
+		s.retired++
+		s.pendingBytes -= b.cost
+		b.lane.topic.users--
+		if b.endsSweep {
+			s.sweeps--
+		}
+		if b.unattended && s.failure == nil {
+			s.failure = b.outcome.err
+		}
+		if b.outcome.known != nil {
+			close(b.outcome.known)
+		}
+		bufpool.Put(b.packed)
+		if len(b.callbacks) > 0 {
+			s.callbacks.push(b)
+		} else {
+			b.recycle()
+		}
+		s.progress.broadcast()
+	}
+}
+
+func (s *sender) flush(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sweep()
+	s.work.ring()
+	for target := s.retired + uint64(len(s.queue)); s.retired < target; {
+		if err := s.progress.wait(ctx, &s.mu); err != nil {
+			return err
+		}
+	}
+	for target := s.callbacks.pushed; s.callbacks.finished < target; {
+		if err := s.progress.wait(ctx, &s.mu); err != nil {
+			return err
+		}
+	}
+	failure := s.failure
+	s.failure = nil
+	return failure
+}

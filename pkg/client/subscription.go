@@ -1,0 +1,156 @@
+package client
+
+import (
+	"context"
+	"io"
+	"math"
+	"sync"
+
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// Subscription is a member of a group. It prefetches as fast as its messages are
+// settled, extends the leases of those that are not, and reconnects until it is closed.
+type Subscription struct {
+	link     *link
+	settings settings
+	target   *siltv1.Subscription
+	// work wakes the goroutine that writes to the stream, and arrival a caller of Next.
+	work, arrival bell
+	// joined is closed when the first stream is open, and finished when the last has ended.
+	joined, finished chan struct{}
+	// stopping ends when the subscription is asked to close.
+	stopping context.Context
+	stop     context.CancelFunc
+	// closeErr is set before finished is closed.
+	closeErr error
+
+	mu        sync.Mutex
+	inventory inventory
+	// allowance is how many more messages the consumer may take.
+	allowance int
+	// failure is why no more messages will come.
+	failure error
+	// waiters counts the callers that are waiting for arrival.
+	waiters int
+	// These have yet to be written.
+	acks, retries, unseen ranges
+	// unconfirmed holds the acks that have been written, oldest first.
+	unconfirmed []writtenAcks
+	member
+}
+
+// Subscribe joins a group, creating it and its topic unless the server has that switched off.
+// The context bounds only the joining: the subscription lasts until Close.
+func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...ConsumeOption) (*Subscription, error) {
+	settings, err := settingsOf(options)
+	if err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s := &Subscription{
+		link: c.link, settings: settings, allowance: settings.maxMessages,
+		target: &siltv1.Subscription{Namespace: c.link.namespace, Topic: topic, Group: group, Lease: optionalDuration(settings.lease), Packed: true},
+		work:   newBell(), arrival: newBell(), joined: make(chan struct{}), finished: make(chan struct{}),
+		inventory: inventory{reuseBuffers: settings.reuseBuffers, held: map[*shipment]struct{}{}},
+	}
+	if s.allowance == 0 {
+		s.allowance = math.MaxInt
+	}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	if err := c.adopt(s); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(s.finished)
+		defer c.forget(s)
+		s.closeErr = s.run()
+	}()
+	select {
+	case <-s.joined:
+		return s, nil
+	case <-s.finished:
+		return nil, s.failure
+	case <-ctx.Done():
+		_ = s.Close() // nothing has been acked
+		return nil, ctx.Err()
+	}
+}
+
+// Next waits for messages, and returns one or more in delivery order. Settle each with
+// Ack, Retry or Release. It returns io.EOF once it has given out WithMaxMessages.
+func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) { return s.take(ctx, math.MaxInt) }
+
+func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		err := ctx.Err()
+		switch {
+		case err != nil:
+		case s.failure != nil:
+			err = s.failure
+		case s.allowance == 0:
+			err = io.EOF
+		case s.inventory.buffered > 0:
+			taken := s.inventory.take(min(limit, s.allowance))
+			s.allowance -= len(taken)
+			s.passOnArrival()
+			s.wakeWriterIfDue()
+			return taken, nil
+		}
+		if err != nil {
+			s.passOnArrival()
+			return nil, err
+		}
+		s.waiters++
+		s.mu.Unlock()
+		_ = await(ctx, s.arrival) // the next round sees an ended context
+		s.mu.Lock()
+		s.waiters--
+	}
+}
+
+// passOnArrival wakes one waiter if there is something for it. Each passes it on in turn.
+func (s *Subscription) passOnArrival() {
+	if s.waiters > 0 && (s.inventory.buffered > 0 || s.failure != nil || s.allowance == 0) {
+		s.arrival.ring()
+	}
+}
+
+// Ack settles messages for good. It does not wait: Close says whether all acks were confirmed.
+//
+// Ack, Retry and Release ignore a message that is settled already or is not this
+// subscription's, and do nothing after Close.
+func (s *Subscription) Ack(deliveries ...Delivery) { s.settle(deliveries, &s.acks) }
+
+// Retry gives messages back to be delivered later: in 1 s, doubling with each attempt up to 10 min.
+func (s *Subscription) Retry(deliveries ...Delivery) { s.settle(deliveries, &s.retries) }
+
+// Release gives messages back unseen: they can be delivered at once, and the attempt does not count.
+func (s *Subscription) Release(deliveries ...Delivery) { s.settle(deliveries, &s.unseen) }
+
+func (s *Subscription) settle(deliveries []Delivery, named *ranges) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window.settled += s.inventory.settle(deliveries, named)
+	s.wakeWriterIfDue()
+}
+
+// Close leaves the group, and gives back unseen whatever is not settled. It returns
+// nil once every ack is durable. Closing twice is harmless.
+func (s *Subscription) Close() error {
+	s.stop()
+	<-s.finished
+	return s.closeErr
+}
+
+// fail makes Next return err, unless it has an error already.
+func (s *Subscription) fail(err error) {
+	if s.failure == nil {
+		s.failure = err
+	}
+	s.passOnArrival()
+}

@@ -1,0 +1,177 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+const (
+	// extendsPerLease leaves time for an extension to be late.
+	extendsPerLease = 3
+	// reviewEvery is how often a subscription checks that it is not hoarding.
+	reviewEvery = time.Second
+)
+
+type receiveStream = connect.BidiStreamForClientSimple[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
+
+// run keeps the subscription connected until it is closed or refused, and returns what Close should.
+func (s *Subscription) run() error {
+	retries := s.link.newRetrier()
+	var err error
+	for err == nil {
+		err = s.link.explain(s.link.ctx, s.stream())
+		if wasMember := s.disconnect(); wasMember {
+			retries.endless = true
+			if time.Since(s.connectedAt) > longestRetryDelay {
+				retries.reset()
+			}
+		}
+		if err = retries.pause(s.stopping, err); s.stopping.Err() != nil {
+			err = ErrClosed
+		}
+	}
+	s.stop()
+
+	s.mu.Lock()
+	s.fail(err)
+	acks := s.acks
+	s.acks = nil
+	s.mu.Unlock()
+	if err := s.link.ack(s.link.ctx, acks); err != nil {
+		return fmt.Errorf("acks are unconfirmed, so their messages may be delivered again: %w", err)
+	}
+	return nil
+}
+
+// disconnect forgets what the server released when the stream ended, and keeps the acks for the next.
+func (s *Subscription) disconnect() (wasMember bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var acks ranges
+	for _, written := range s.unconfirmed {
+		acks = append(acks, written.acks...)
+	}
+	s.acks, s.unconfirmed, s.retries, s.unseen = slices.Concat(acks, s.acks), nil, nil, nil
+	s.inventory.drop()
+	wasMember = s.lease > 0
+	s.member = member{connectedAt: s.connectedAt}
+	return wasMember
+}
+
+func (s *Subscription) stream() error {
+	ctx, end := context.WithCancelCause(s.link.ctx)
+	defer end(nil)
+	stream, err := s.link.streams.ReceiveStream(ctx)
+	if err != nil {
+		return err
+	}
+	// The server has only so long to let the member join, and to let it leave.
+	impatience := time.AfterFunc(s.link.patience(), func() { end(s.link.errSilent()) })
+	defer impatience.Stop()
+	defer context.AfterFunc(s.stopping, func() { impatience.Reset(s.link.patience()) })()
+
+	joined := make(chan struct{})
+	return converse(ctx, end, stream, func() error {
+		if err := stream.Send(s.greeting()); err != nil {
+			return err
+		}
+		select {
+		case <-joined:
+		case <-ctx.Done():
+			return nil
+		case <-s.stopping.Done():
+			end(ErrClosed)
+			return nil
+		}
+		if impatience.Stop(); s.stopping.Err() != nil {
+			impatience.Reset(s.link.patience())
+		}
+		return s.talk(ctx, stream)
+	}, func(response *siltv1.ReceiveStreamResponse) error {
+		if lease := response.GetLease(); lease != nil && s.join(lease.AsDuration()) {
+			close(joined)
+		}
+		return s.receive(response)
+	})
+}
+
+// join reports whether this is the stream's first word of its lease.
+func (s *Subscription) join(lease time.Duration) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lease > 0 || lease < extendsPerLease {
+		return false
+	}
+	now := time.Now()
+	s.lease, s.window = lease, newWindow(s.settings.concurrency, now.Sub(s.connectedAt), now)
+	select {
+	case <-s.joined:
+	default:
+		close(s.joined)
+	}
+	return true
+}
+
+func (s *Subscription) receive(response *siltv1.ReceiveStreamResponse) error {
+	sources, count, err := unpackLeased(response.GetPacked(), response.GetLeases())
+	if err != nil {
+		return err
+	}
+	var arrived *shipment
+	if count > 0 {
+		arrived = s.inventory.pack(response.GetPacked(), sources, count)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if arrived != nil {
+		s.inventory.add(arrived)
+		s.credit.messages -= count
+		s.credit.bytes -= len(response.GetPacked())
+		s.passOnArrival()
+	}
+	s.confirm(response.GetConfirmed())
+	s.wakeWriterIfDue()
+	return nil
+}
+
+// talk writes acks, releases, extensions and credit until the stream ends.
+func (s *Subscription) talk(ctx context.Context, stream *receiveStream) error {
+	extend, review := time.NewTicker(s.lease/extendsPerLease), time.NewTicker(reviewEvery)
+	defer extend.Stop()
+	defer review.Stop()
+	for due := s.dueRequests(); ; {
+		if err := sendAll(stream, due); err != nil {
+			return err
+		}
+		select {
+		case <-s.work:
+			due = s.dueRequests()
+		case <-extend.C:
+			due = s.extensions()
+		case <-review.C:
+			due = s.shedding()
+		case <-s.stopping.Done():
+			// The server answers what it has read, then ends the stream.
+			return errors.Join(sendAll(stream, s.farewell()), stream.CloseRequest())
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func sendAll(stream *receiveStream, due requests) error {
+	for _, request := range due {
+		if err := stream.Send(request); err != nil {
+			return err
+		}
+	}
+	return nil
+}
