@@ -1,0 +1,258 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// directBytes is the payload size from which a write of its own is cheaper than a copy into the buffer.
+	directBytes = 32 << 10
+	bufferBytes = 256 << 10
+)
+
+// Log is an open commit log. One goroutine at a time may call Fits, Append,
+// Roll and Close; any may call the rest.
+type Log struct {
+	files
+
+	// spareMu is held while the next segment is prepared.
+	spareMu sync.Mutex
+	spare   *openSegment
+
+	mu     sync.Mutex
+	active *openSegment
+	// sealing holds the segments whose seal is not durable yet.
+	sealing []*openSegment
+	// buffer holds the bytes just below tail that are not in the file yet.
+	buffer []byte
+	tail   Position
+	// needed is the end of the last data record or seal; marked is what the last mark vouches for.
+	needed, marked Position
+	committer
+	failure error
+
+	durable atomic.Uint64
+	failed  chan struct{}
+
+	wantSpare, wantCommit chan struct{}
+	stop                  chan struct{}
+	workers               sync.WaitGroup
+}
+
+func (l *Log) start(active *openSegment) {
+	l.active = active
+	l.tail = At(active.number, headerSize)
+	l.needed = l.tail
+	l.durable.Store(uint64(l.tail))
+	l.changed, l.failed, l.stop = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	l.wantSpare, l.wantCommit = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.idleTimer = time.NewTimer(idleDelay)
+	l.idleArmed = true
+	signal(l.wantSpare)
+	l.workers.Go(l.prepareSpares)
+	l.workers.Go(l.commitInBackground)
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Tail gives the position after the last data record or seal. It is always in the active segment.
+func (l *Log) Tail() Position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.needed
+}
+
+// Fits reports whether the active segment has room for a payload.
+func (l *Log) Fits(payload int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Counting from needed, with the marks that may follow it, keeps the answer true until the next Append.
+	return int64(l.needed.Offset())+2*markSize+int64(RecordOverhead+payload+closingRoom) <= l.active.capacity
+}
+
+// Append adds a record whose payload is head followed by body, and returns its
+// position. The payload must fit. The record becomes durable when someone waits for it, or soon anyway.
+func (l *Log) Append(head, body []byte) (Position, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at := l.tail
+	if err := l.write(kindData, head, body); err != nil {
+		return 0, err
+	}
+	l.needed = l.tail
+	l.armIdleTimer()
+	return at, nil
+}
+
+func (l *Log) write(kind byte, head, body []byte) error {
+	if l.failure != nil {
+		return l.failure
+	}
+	l.buffer = append(appendRecordHeader(l.buffer, l.active.seed, l.tail.Offset(), kind, head, body), head...)
+	l.tail += Position(RecordOverhead + len(head))
+	l.unsynced += RecordOverhead + len(head) + len(body)
+	if len(body) < directBytes {
+		l.buffer = append(l.buffer, body...)
+		l.tail += Position(len(body))
+		if len(l.buffer) < bufferBytes {
+			return nil
+		}
+		return l.flush()
+	}
+	if err := l.flush(); err != nil {
+		return err
+	}
+	at := int64(l.tail.Offset())
+	l.tail += Position(len(body))
+	if err := l.writeAt(body, at); err != nil {
+		return err
+	}
+	// Keep the disk busy while an earlier commit is still being synced. The
+	// last page is left out, as the next record will change it.
+	l.active.file.StartSync(at&^(pageSize-1), (at+int64(len(body)))&^(pageSize-1)-at&^(pageSize-1))
+	return nil
+}
+
+func (l *Log) flush() error {
+	if l.failure != nil || len(l.buffer) == 0 {
+		return l.failure
+	}
+	err := l.writeAt(l.buffer, int64(l.tail.Offset())-int64(len(l.buffer)))
+	l.buffer = l.buffer[:0]
+	return err
+}
+
+func (l *Log) writeAt(data []byte, offset int64) error {
+	if _, err := l.active.file.WriteAt(data, offset); err != nil {
+		return l.fail(fmt.Errorf("write %s: %w", l.path(l.active.number), err))
+	}
+	l.active.written = max(l.active.written, offset+int64(len(data)))
+	return nil
+}
+
+// Flush hands everything appended to the operating system, where it survives a crash of the process.
+func (l *Log) Flush() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.flush()
+}
+
+// Roll seals the active segment and goes on in one with room for a payload.
+// If no such segment can be had, as on a full disk, the log stays as it was.
+func (l *Log) Roll(payload int) error {
+	l.spareMu.Lock()
+	defer l.spareMu.Unlock()
+	if err := l.ensureSpare(); err != nil {
+		return err
+	}
+	if size := int64(headerSize + 2*markSize + RecordOverhead + payload + closingRoom); size > l.spare.capacity {
+		if err := l.spare.file.Allocate(size); err != nil {
+			return err
+		}
+		l.spare.capacity = size
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := errors.Join(l.write(kindSeal, nil, nil), l.flush()); err != nil {
+		return l.failure
+	}
+	l.active.end = int64(l.tail.Offset())
+	l.sealing = append(l.sealing, l.active)
+	l.active, l.spare = l.spare, nil
+	l.tail = At(l.active.number, headerSize)
+	l.needed = l.tail
+	l.armIdleTimer()
+	signal(l.wantSpare)
+	return nil
+}
+
+func (l *Log) ensureSpare() (err error) {
+	if l.spare == nil {
+		// Only Roll changes the active segment, and it holds spareMu too.
+		l.spare, err = l.prepare(l.active.number + 1)
+	}
+	return err
+}
+
+// prepareSpares keeps the next segment ready, so that Roll does not wait for the disk.
+func (l *Log) prepareSpares() {
+	for {
+		select {
+		case <-l.stop:
+			return
+		case <-l.wantSpare:
+			l.spareMu.Lock()
+			_ = l.ensureSpare() // Roll tries again, and reports the error
+			l.spareMu.Unlock()
+		}
+	}
+}
+
+// DropSpare gives the room of the prepared segment and of the files kept for reuse back to the disk.
+func (l *Log) DropSpare() error {
+	l.spareMu.Lock()
+	defer l.spareMu.Unlock()
+	err := l.DropFreeFiles()
+	if spare := l.spare; spare != nil {
+		l.spare = nil
+		err = errors.Join(err, spare.file.Close(), l.disk.Remove(l.path(spare.number)))
+	}
+	return err
+}
+
+func (l *Log) fail(err error) error {
+	if l.failure == nil {
+		l.failure = err
+		close(l.failed)
+		l.announce()
+	}
+	return l.failure
+}
+
+// Fail stops the log for a reason of the caller's: nothing more is written or reported durable.
+func (l *Log) Fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.fail(err)
+}
+
+// Failed is closed once the log has failed or been closed. Err then says which.
+func (l *Log) Failed() <-chan struct{} { return l.failed }
+
+// Err gives the reason why the log takes no more records, or nil.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failure
+}
+
+// Close makes everything durable and closes the files. It returns the failure that stopped the log, if one did.
+func (l *Log) Close() error {
+	close(l.stop)
+	l.workers.Wait()
+	l.mu.Lock()
+	for l.committing || l.failure == nil && l.marked < l.needed {
+		l.commitOrAwait()
+	}
+	err := l.failure
+	if err == nil {
+		// A short file spares the next start the search for marks.
+		err = l.active.file.Truncate(int64(l.tail.Offset()) + closingRoom)
+	}
+	_ = l.fail(ErrClosed)
+	for _, segment := range append(l.sealing, l.active) {
+		err = errors.Join(err, segment.file.Close())
+	}
+	l.mu.Unlock()
+	return errors.Join(err, l.DropSpare())
+}
