@@ -199,7 +199,7 @@ func testManyKeys(t *testing.T, store bucket.Bucket) {
 	for i := range keys {
 		keys[i] = fmt.Sprintf("many/%04d", i)
 		writers.Go(func() error {
-			_, err := store.Create(t.Context(), keys[i], nil)
+			_, err := store.Create(t.Context(), keys[i], []byte{1})
 			return err
 		})
 	}

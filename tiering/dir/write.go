@@ -26,12 +26,12 @@ const (
 
 func (d driver) Create(ctx context.Context, key string, data []byte) (bucket.Version, error) {
 	return d.write(ctx, key, data, func(root *os.Root, staged string) (err error) {
-		// Delete removes a directory that it empties, perhaps between these two steps.
+		// Delete removes a directory that it empties, perhaps during or between these two steps.
 		for range linkAttempts {
-			if err = root.MkdirAll(path.Dir(key), 0o700); err == nil {
-				err = root.Link(staged, key)
+			if err = root.MkdirAll(path.Dir(key), 0o700); err != nil {
+				continue
 			}
-			if !errors.Is(err, fs.ErrNotExist) {
+			if err = root.Link(staged, key); !errors.Is(err, fs.ErrNotExist) {
 				break
 			}
 		}

@@ -91,14 +91,16 @@ func (s *Server) Location(prefix string) string { return s.URL() + "/" + Bucket 
 func (s *Server) S3Location(prefix string) string { return "s3://" + Bucket + "/" + prefix }
 
 // Env gives the NAME=VALUE settings that lead both drivers to this server, and to nothing else.
-func (s *Server) Env() []string {
+func (s *Server) Env() []string { return envFor(s.URL()) }
+
+func envFor(endpoint string) []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + AccessKey,
 		"AWS_SECRET_ACCESS_KEY=" + SecretKey,
 		"AWS_SESSION_TOKEN=",
 		"AWS_REGION=" + Region,
-		"AWS_ENDPOINT_URL=" + s.URL(),
-		"AWS_ENDPOINT_URL_S3=" + s.URL(),
+		"AWS_ENDPOINT_URL=" + endpoint,
+		"AWS_ENDPOINT_URL_S3=" + endpoint,
 		"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false",
 		"AWS_EC2_METADATA_DISABLED=true",
 		"AWS_PROFILE=",

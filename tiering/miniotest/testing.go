@@ -23,8 +23,11 @@ func Start(tb testing.TB) *Server {
 }
 
 // Setenv applies Env to this process for the length of the test, which cannot then be parallel.
-func (s *Server) Setenv(tb testing.TB) {
-	for _, setting := range s.Env() {
+func (s *Server) Setenv(tb testing.TB) { SetenvFor(tb, s.URL()) }
+
+// SetenvFor is Setenv for another endpoint, such as a proxy in front of a server.
+func SetenvFor(tb testing.TB, endpoint string) {
+	for _, setting := range envFor(endpoint) {
 		name, value, _ := strings.Cut(setting, "=")
 		tb.Setenv(name, value)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/siltmq/silt/tiering/bucket"
 	"github.com/siltmq/silt/tiering/drivers/checked"
@@ -38,6 +40,10 @@ func Open(ctx context.Context, bucketName, prefix string) (bucket.Bucket, error)
 		return nil, fmt.Errorf("load the AWS configuration: %w", err)
 	}
 	client := awss3.NewFromConfig(settings, func(options *awss3.Options) {
+		base := options.HTTPClient
+		options.HTTPClient = smithyhttp.ClientDoFunc(func(request *http.Request) (*http.Response, error) {
+			return base.Do(s3base.AskFirst(request))
+		})
 		options.Retryer = aws.NopRetryer{}
 		options.RetryMaxAttempts = 0
 		options.UsePathStyle = options.BaseEndpoint != nil

@@ -38,6 +38,22 @@ func Tune(transport *http.Transport) {
 	transport.DisableCompression = true
 }
 
+// AskFirst makes a PUT wait for the store's consent before it sends its body.
+// Otherwise MinIO drops the connection unannounced after a failed condition,
+// which loses that answer or fails the next request.
+func AskFirst(request *http.Request) *http.Request {
+	if request.Method != http.MethodPut {
+		return request
+	}
+	request = request.Clone(request.Context())
+	if request.ContentLength == 0 {
+		request.Close = true // there is no body to ask about
+	} else {
+		request.Header.Set("Expect", "100-continue")
+	}
+	return request
+}
+
 // Classify turns an error that has an S3 error code into the bucket's terms.
 // A 409 stays as it is: it means that a write raced with another, and may be repeated.
 func Classify(code string, err error) error {
