@@ -1,0 +1,126 @@
+package load
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/siltmq/silt/bench/internal/proc"
+	"github.com/siltmq/silt/bench/internal/report"
+)
+
+// Workload is one of report.Produce, Through, Senders and Lone, at a body size.
+type Workload struct {
+	Name string
+	Size int
+}
+
+// Measure runs each workload on a topic of its own, and records its samples or its failure.
+func (p Plan) Measure(ctx context.Context, system System, workloads []Workload) {
+	for _, workload := range workloads {
+		if ctx.Err() != nil {
+			return
+		}
+		key := report.Key{System: system.Name, Workload: workload.Name, Size: workload.Size}
+		p.MeasureAs(ctx, key, system, workload)
+	}
+}
+
+// Prime gives a server that has just started an unmeasured pass over the workloads, each twice as long as a warm-up.
+func (p Plan) Prime(ctx context.Context, system System, workloads []Workload) {
+	p.Rounds, p.WarmUp = 0, 2*p.WarmUp
+	p.Measure(ctx, system, workloads)
+}
+
+// MeasureAs is Measure for one workload, recorded under the given key.
+func (p Plan) MeasureAs(ctx context.Context, key report.Key, system System, workload Workload) {
+	session, err := Open(ctx, system, workload.Size)
+	if err != nil {
+		p.Results.Record(key, nil, err)
+		return
+	}
+	if workload.Name == report.Through {
+		session.startConsumer(ctx)
+	}
+	runErr := p.Repeat(ctx, key, func(ctx context.Context, duration time.Duration) (report.Sample, error) {
+		// One untimed post makes connections, and lets the consumer join its group.
+		if err := session.Fill(ctx, 1); err != nil {
+			return nil, err
+		}
+		run := func(finish func() error) (report.Sample, error) {
+			return session.run(ctx, system.PID, workload.Name, duration, finish)
+		}
+		Quiesce()
+		if system.Around != nil {
+			return system.Around(ctx, key, run)
+		}
+		return run(func() error { return nil })
+	})
+	if err := session.Close(ctx); err != nil && runErr == nil {
+		p.Results.Record(key, nil, err)
+	}
+}
+
+// Quiesce keeps a run from paying for the dirty pages and the garbage of the one before.
+func Quiesce() {
+	syscall.Sync()
+	runtime.GC()
+}
+
+func (s *Session) run(ctx context.Context, server int, workload string, duration time.Duration, finish func() error) (report.Sample, error) {
+	var latencies []time.Duration
+	before := s.sent
+	cost, err := proc.Watch(func() (err error) {
+		switch workload {
+		case report.Senders:
+			_, err = s.sendAndWait(ctx, manySenders, duration)
+		case report.Lone:
+			latencies, err = s.sendAndWait(ctx, 1, duration)
+		default:
+			err = s.Pipeline(ctx, For(duration))
+		}
+		if err != nil {
+			return err
+		}
+		return finish()
+	}, server, os.Getpid())
+	if err != nil {
+		return nil, err
+	}
+	sample := RateSample(s.sent-before, cost.Elapsed, cost.Usage[server], cost.Usage[os.Getpid()].CPU)
+	if workload == report.Lone {
+		slices.Sort(latencies)
+		delete(sample, report.Rate)
+		sample[report.P50] = microseconds(report.Percentile(latencies, 50))
+		sample[report.P99] = microseconds(report.Percentile(latencies, 99))
+	}
+	return sample, nil
+}
+
+// RateSample gives the rate and the costs of a run that handled so many messages.
+func RateSample(messages int64, elapsed time.Duration, server proc.Usage, clientCPU time.Duration) report.Sample {
+	count := float64(messages)
+	return report.Sample{
+		report.Rate:      count / elapsed.Seconds(),
+		report.ServerCPU: microseconds(server.CPU) / count,
+		report.ClientCPU: microseconds(clientCPU) / count,
+		report.PeakRSS:   float64(server.PeakRSS) / report.MiB,
+	}
+}
+
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+// BandwidthSample gives the rate of a run that moved so many bytes, and under each metric
+// the CPU seconds a GiB of the process that it names.
+func BandwidthSample(bytes int64, cost proc.Cost, pids map[report.Metric]int) report.Sample {
+	sample := report.Sample{report.Bandwidth: float64(bytes) / report.MiB / cost.Elapsed.Seconds()}
+	for metric, pid := range pids {
+		cpu := cost.Usage[pid].CPU.Seconds()
+		sample[metric] = cpu / (float64(bytes) / report.GiB)
+		sample[report.Cores] += cpu / cost.Elapsed.Seconds()
+	}
+	return sample
+}

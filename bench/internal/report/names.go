@@ -1,0 +1,79 @@
+package report
+
+import "strconv"
+
+// Systems.
+const (
+	Kafka         = "kafka"
+	KafkaFsync    = "kafka-fsync"
+	NATS          = "nats"
+	NATSFsync     = "nats-fsync"
+	RocketMQ      = "rocketmq"
+	RocketMQFsync = "rocketmq-fsync"
+	RabbitClassic = "rabbitmq-classic"
+	RabbitQuorum  = "rabbitmq-quorum"
+	Bare          = "bare"
+	Silt          = "silt"
+	SiltHeld      = "silt-held"
+	MinIO         = "minio"
+)
+
+// Workloads.
+const (
+	Produce      = "produce"
+	Through      = "through"
+	Senders      = "senders"
+	Lone         = "lone"
+	WriteOnce    = "write-once"
+	WriteTwice   = "write-twice"
+	CLISend      = "cli-send"
+	CLIRecv      = "cli-recv"
+	Replay       = "replay"
+	HotAlone     = "hot-alone"
+	HotInReplay  = "hot-in-replay"
+	IdleAtStart  = "idle-at-start"
+	IdleAfter    = "idle-after"
+	Peak         = "peak"
+	ReadyEmpty   = "ready-empty"
+	ReadyStopped = "ready-stopped"
+	ReadyKilled  = "ready-killed-small"
+	ReadyHistory = "ready-killed-large"
+)
+
+// GetStreams lists how many plain GETs run at once in the measurements of MinIO.
+var GetStreams = []int{1, 2, 4, 8}
+
+// Gets names the workload of plain GETs on so many streams.
+func Gets(streams int) string { return "get-x" + strconv.Itoa(streams) }
+
+// Body sizes that the targets speak of, and units.
+const (
+	SmallBody = 128
+	LargeBody = 1024
+	MiB       = 1 << 20
+	GiB       = 1 << 30
+)
+
+// Metric names a figure and its unit.
+type Metric string
+
+// Metrics.
+const (
+	Rate         Metric = "msg/s"
+	P50          Metric = "p50 µs"
+	P99          Metric = "p99 µs"
+	ServerCPU    Metric = "server CPU µs/msg"
+	ClientCPU    Metric = "client CPU µs/msg"
+	PeakRSS      Metric = "peak RSS MiB"
+	OffloadWait  Metric = "offload wait s"
+	Bandwidth    Metric = "MiB/s"
+	MinIOPerGiB  Metric = "MinIO CPU s/GiB"
+	ServerPerGiB Metric = "server CPU s/GiB"
+	ClientPerGiB Metric = "client CPU s/GiB"
+	Cores        Metric = "cores busy"
+	ColdShare    Metric = "fetched/delivered"
+	ReplayPace   Metric = "replay MiB/s"
+	RSS          Metric = "RSS MiB"
+	Ready        Metric = "ready s"
+	History      Metric = "history MiB"
+)

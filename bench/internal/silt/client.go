@@ -1,0 +1,110 @@
+package silt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/siltmq/silt/bench/internal/load"
+	"github.com/siltmq/silt/pkg/client"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+const groupName = "bench"
+
+// sdkClient drives one topic through the SDK.
+type sdkClient struct {
+	server   *server
+	topic    string
+	tally    *load.Tally
+	producer *client.Client
+	consumed bool
+}
+
+func (v *server) system(options ...client.Option) load.System {
+	open := func(ctx context.Context, topic string, tally *load.Tally) (load.Client, error) {
+		if _, err := v.client.Admin().CreateTopic(ctx, &siltv1.CreateTopicRequest{Name: topic}); err != nil {
+			return nil, err
+		}
+		producer, err := client.New(v.url, options...)
+		return &sdkClient{server: v, topic: topic, tally: tally, producer: producer}, err
+	}
+	return load.System{Name: v.name, PID: v.pid(), Open: open}
+}
+
+func (c *sdkClient) Send(ctx context.Context, body []byte) error {
+	_, err := c.producer.Send(ctx, c.topic, client.Message{Body: body})
+	return err
+}
+
+func (c *sdkClient) Post(ctx context.Context, bodies [][]byte) error {
+	done := func(_ client.Result, err error) { c.tally.Settle(1, err) }
+	for _, body := range bodies {
+		if err := c.producer.SendAsync(ctx, c.topic, client.Message{Body: body}, done); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *sdkClient) Consume(ctx context.Context) error {
+	c.consumed = true
+	consumer, err := client.New(c.server.url)
+	if err != nil {
+		return err
+	}
+	err = consumer.Consume(ctx, c.topic, groupName, func(context.Context, *client.Delivery) error {
+		c.tally.Consumed.Add(1)
+		return nil
+	})
+	return errors.Join(err, consumer.Close())
+}
+
+func (c *sdkClient) Close(ctx context.Context) error {
+	if err := errors.Join(c.producer.Close(), c.server.checkRunning()); err != nil {
+		return err
+	}
+	return c.server.checkAndDelete(ctx, c.topic, c.tally.Acked.Load(), c.consumed)
+}
+
+// stored gives the number of messages that a topic has ever taken.
+func (v *server) stored(ctx context.Context, topic string) (int64, error) {
+	response, err := v.client.Admin().GetTopic(ctx, &siltv1.GetTopicRequest{Name: topic})
+	var count int64
+	for _, queue := range response.GetTopic().GetQueues() {
+		count += int64(queue.GetEndOffset())
+	}
+	return count, err
+}
+
+// checkAndDelete asks the server whether it has the messages that were sent and, if they
+// were consumed, an ack of each. It then deletes the topic.
+func (v *server) checkAndDelete(ctx context.Context, topic string, sent int64, consumed bool) error {
+	stored, err := v.stored(ctx, topic)
+	if err == nil && stored != sent {
+		err = fmt.Errorf("%d messages were acknowledged and the topic has %d", sent, stored)
+	}
+	if err == nil && consumed {
+		var response *siltv1.GetGroupResponse
+		response, err = v.client.Admin().GetGroup(ctx, &siltv1.GetGroupRequest{Topic: topic, Name: groupName})
+		if lag := response.GetGroup().GetLag(); lag != 0 {
+			err = fmt.Errorf("all %d messages were consumed, and the server has no ack of %d", sent, lag)
+		}
+	}
+	_, deleteErr := v.client.Admin().DeleteTopic(ctx, &siltv1.DeleteTopicRequest{Name: topic})
+	return errors.Join(err, deleteErr)
+}
+
+// fill sends so many bytes of bodies to a new topic, which it leaves open.
+func (v *server) fill(ctx context.Context, size int, bytes int64) (*load.Session, error) {
+	session, err := load.Open(ctx, v.system(), size)
+	if err != nil {
+		return nil, err
+	}
+	sending, cancel := context.WithTimeout(ctx, load.Patience)
+	defer cancel()
+	if err := session.Fill(sending, bytes); err != nil {
+		return nil, errors.Join(err, session.Close(ctx))
+	}
+	return session, nil
+}
