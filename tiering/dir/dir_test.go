@@ -161,3 +161,17 @@ func BenchmarkCreate(b *testing.B) {
 		})
 	}
 }
+
+func TestForbiddenDirectoryIsAnError(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("permissions do not bind the superuser")
+	}
+	path := t.TempDir()
+	store := open(t, path)
+	require.NoError(t, os.Chmod(path, 0o500))
+	_, err := store.Create(t.Context(), "key", nil)
+	require.ErrorIs(t, err, os.ErrPermission)
+	require.NoError(t, os.Chmod(path, 0))
+	buckettest.RequireUnreachable(t.Context(), t, store)
+	require.NoError(t, os.Chmod(path, 0o700))
+}
