@@ -1,0 +1,54 @@
+package tiering
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// A document is a protobuf message as Silt stores it, in the bucket or on disk:
+//
+//	| "SILT" | version (4) | crc32c of the message type's full name, the version and the rest (4) | message |
+const (
+	documentMagic      = "SILT"
+	documentVersion    = 1
+	documentHeaderSize = 12
+)
+
+var (
+	// ErrDamaged means that stored bytes fail their checksum, or are missing.
+	ErrDamaged = errors.New("damaged")
+
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func documentChecksum(document []byte, message proto.Message) uint32 {
+	sum := crc32.Checksum([]byte(proto.MessageName(message)), castagnoli)
+	return crc32.Update(crc32.Update(sum, castagnoli, document[4:8]), castagnoli, document[documentHeaderSize:])
+}
+
+// Encode makes a document.
+func Encode(message proto.Message) ([]byte, error) {
+	header := le.AppendUint32(le.AppendUint32([]byte(documentMagic), documentVersion), 0)
+	document, err := proto.MarshalOptions{}.MarshalAppend(header, message)
+	if err != nil {
+		return nil, err
+	}
+	le.PutUint32(document[8:], documentChecksum(document, message))
+	return document, nil
+}
+
+// Decode checks a document and reads it into message.
+func Decode(document []byte, message proto.Message) error {
+	if len(document) < documentHeaderSize || string(document[:4]) != documentMagic || le.Uint32(document[8:]) != documentChecksum(document, message) {
+		return fmt.Errorf("%w: it fails its checksum", ErrDamaged)
+	}
+	if version := le.Uint32(document[4:]); version != documentVersion {
+		return fmt.Errorf("it has format version %d; this program reads version %d", version, documentVersion)
+	}
+	return proto.Unmarshal(document[documentHeaderSize:], message)
+}

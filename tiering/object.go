@@ -1,0 +1,136 @@
+package tiering
+
+import (
+	"fmt"
+	"hash/crc32"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bufpool"
+	"github.com/siltmq/silt/pkg/index"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+)
+
+// A segment object is blocks, a footer document, and that document's length (4).
+// A block holds consecutive batches of one queue:
+//
+//	| crc32c of the rest (4) | codec (1) | queue (8) | batches, as the codec encodes them |
+const (
+	blockHeaderSize = 13
+	codecNone       = 0
+	codecS2         = 1
+
+	// blockBytes is where a block is closed. It is the least that a reader must fetch.
+	blockBytes = 256 << 10
+	// Compression must save an eighth. After it does not, it is not tried on the next few blocks of the queue.
+	leastSaving     = 8
+	leastCompressed = 512
+	blocksLeftAlone = 7
+)
+
+// objectWriter builds a segment object from batches that come queue by queue, in order.
+type objectWriter struct {
+	data   []byte
+	footer *clusterv1.Footer
+
+	queue     uint64
+	spans     []index.Span
+	block     index.Span
+	leftAlone int
+}
+
+func (w *objectWriter) add(queue uint64, b batch.Batch) {
+	if queue != w.queue {
+		w.closeExtent()
+		w.queue = queue
+	}
+	stamp := b.Stamp()
+	if w.block.Count == 0 {
+		w.block = index.Span{Stamp: stamp, Position: uint32(len(w.data))}
+		w.data = le.AppendUint64(append(w.data, 0, 0, 0, 0, codecNone), queue)
+	}
+	if w.footer.FirstTime == 0 || stamp.Time < w.footer.FirstTime {
+		w.footer.FirstTime = stamp.Time
+	}
+	w.footer.LastTime = max(w.footer.LastTime, stamp.Time)
+	w.data = append(w.data, b...)
+	w.block.Count += uint32(b.Count())
+	w.block.Size += uint32(len(b))
+	if w.block.Size >= blockBytes {
+		w.closeBlock()
+	}
+}
+
+func (w *objectWriter) closeBlock() {
+	if w.block.Count == 0 {
+		return
+	}
+	w.compress()
+	block := w.data[w.block.Position:]
+	le.PutUint32(block, crc32.Checksum(block[4:], castagnoli))
+	w.block.Length = uint32(len(block))
+	w.spans = append(w.spans, w.block)
+	w.block = index.Span{}
+}
+
+func (w *objectWriter) compress() {
+	start := int(w.block.Position) + blockHeaderSize
+	raw := w.data[start:]
+	if w.leftAlone--; w.leftAlone >= 0 || len(raw) < leastCompressed {
+		return
+	}
+	scratch := bufpool.Get(s2.MaxEncodedLen(len(raw)))
+	defer bufpool.Put(scratch)
+	compressed := s2.Encode(scratch[:cap(scratch)], raw)
+	if len(compressed) > len(raw)-len(raw)/leastSaving {
+		w.leftAlone = blocksLeftAlone
+		return
+	}
+	w.data[w.block.Position+4] = codecS2
+	w.data = append(w.data[:start], compressed...)
+}
+
+func (w *objectWriter) closeExtent() {
+	w.closeBlock()
+	if len(w.spans) > 0 {
+		w.footer.Extents = append(w.footer.Extents, &clusterv1.Extent{
+			Queue: w.queue, EndOffset: w.spans[len(w.spans)-1].End(), Spans: index.AppendSpans(nil, w.spans),
+		})
+	}
+	w.spans, w.leftAlone = w.spans[:0], 0
+}
+
+func (w *objectWriter) finish() ([]byte, error) {
+	w.closeExtent()
+	w.footer.Bytes = uint64(len(w.data))
+	footer, err := Encode(w.footer)
+	return le.AppendUint32(append(w.data, footer...), uint32(len(footer))), err
+}
+
+// decodeBlock checks that block is the one that span describes, and returns its
+// batches: in place, or in scratch, which has span.Size bytes, if it is compressed.
+func decodeBlock(block []byte, queue uint64, span index.Span, scratch []byte) ([]byte, error) {
+	if len(block) < blockHeaderSize || le.Uint32(block) != crc32.Checksum(block[4:], castagnoli) {
+		return nil, fmt.Errorf("%w: the block at byte %d fails its checksum", ErrDamaged, span.Position)
+	}
+	batches := block[blockHeaderSize:]
+	switch block[4] {
+	case codecNone:
+	case codecS2:
+		size, err := s2.DecodedLen(batches)
+		if err == nil && size == int(span.Size) {
+			batches, err = s2.Decode(scratch, batches)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w: the block at byte %d: %w", ErrDamaged, span.Position, err)
+		}
+	default:
+		return nil, fmt.Errorf("the block at byte %d has codec %d, which this program does not know", span.Position, block[4])
+	}
+	first, _, err := batch.Cut(batches)
+	if err != nil || len(batches) != int(span.Size) || le.Uint64(block[5:]) != queue || first.Stamp() != span.Stamp {
+		return nil, fmt.Errorf("%w: the block at byte %d is not the one that the index names", ErrDamaged, span.Position)
+	}
+	return batches, nil
+}

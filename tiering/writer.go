@@ -1,0 +1,147 @@
+package tiering
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+)
+
+// Writer changes what a journal has in the bucket, as the owner of its head. It is for one goroutine.
+type Writer struct {
+	archive *Archive
+	head    *Head
+	retry   Retry
+	// save makes a manifest durable on the owner's disk.
+	save    func(*clusterv1.Manifest) error
+	serial  uint32
+	buffers objectBuffers
+	// unlisted holds keys that this writer made, or found abandoned, which no saved manifest has yet.
+	unlisted []string
+}
+
+// NewWriter is for the owner of head. Retry should have no limit, since a request given up may land later.
+func (a *Archive) NewWriter(head *Head, retry Retry, save func(*clusterv1.Manifest) error) *Writer {
+	return &Writer{archive: a, head: head, retry: retry, save: save}
+}
+
+// Published gives the segment whose checkpoint the head names.
+func (w *Writer) Published() uint64 { return w.head.GetCheckpointSegment() }
+
+// newName gives a name that has never been used. Its key is garbage unless the next manifest saved keeps it.
+func (w *Writer) newName(dir string, segment uint64) *clusterv1.ObjectName {
+	w.serial++
+	name := &clusterv1.ObjectName{Segment: segment, Epoch: w.head.GetEpoch(), Serial: w.serial}
+	w.unlisted = append(w.unlisted, objectKey(dir, name))
+	return name
+}
+
+// draft copies the manifest, for commit to put in its place.
+func (w *Writer) draft() *clusterv1.Manifest {
+	current := w.archive.Manifest()
+	return &clusterv1.Manifest{
+		Offloaded: current.GetOffloaded(),
+		Indexes:   slices.Clone(current.GetIndexes()),
+		Footers:   slices.Clone(current.GetFooters()),
+		Garbage:   slices.Clone(current.GetGarbage()),
+	}
+}
+
+// commit saves a draft and shows it to readers. Of the unlisted keys, all but the last kept are garbage.
+func (w *Writer) commit(draft *clusterv1.Manifest, kept int) error {
+	draft.Garbage = append(draft.Garbage, w.unlisted[:len(w.unlisted)-kept]...)
+	if err := w.save(draft); err != nil {
+		return err
+	}
+	w.unlisted = nil
+	w.archive.manifest.Store(draft)
+	return nil
+}
+
+// Publish makes the head name a checkpoint at the last segment offloaded, and
+// then deletes the garbage. With clean, the head also lets any disk go on from there.
+func (w *Writer) Publish(ctx context.Context, checkpoint *clusterv1.Checkpoint, clean bool) error {
+	store, manifest := w.archive.store, w.draft()
+	if old := w.head.GetCheckpointKey(); old != "" {
+		manifest.Garbage = append(manifest.Garbage, old)
+	}
+	key := objectKey(checkpointDir, w.newName(checkpointDir, checkpoint.GetSegment()))
+	complete := &clusterv1.Checkpoint{
+		Segment: checkpoint.GetSegment(), State: checkpoint.GetState(), Discards: checkpoint.GetDiscards(), Manifest: manifest,
+	}
+	if err := store.createDocument(ctx, w.retry, key, complete); err != nil {
+		return err
+	}
+	// From here on the head may come to name it, even if the write seems to fail.
+	w.unlisted = w.unlisted[:len(w.unlisted)-1]
+	head, err := store.WriteHead(ctx, w.retry, w.head, func(head *clusterv1.Head) {
+		head.CheckpointKey, head.CheckpointSegment, head.Clean = key, checkpoint.GetSegment(), clean
+	})
+	if err != nil {
+		return err
+	}
+	w.head = head
+	return w.deleteGarbage(ctx, manifest.GetGarbage())
+}
+
+func (w *Writer) deleteGarbage(ctx context.Context, garbage []string) error {
+	store := w.archive.store
+	for some := range slices.Chunk(garbage, 1000) {
+		keys := make([]string, len(some))
+		for i, key := range some {
+			keys[i] = store.Prefix + key
+		}
+		if err := w.retry.do(ctx, 0, func(ctx context.Context) error { return store.Bucket.Delete(ctx, keys) }); err != nil {
+			return err
+		}
+	}
+	// This need not be saved: after a crash the keys are just deleted again.
+	manifest := w.draft()
+	manifest.Garbage = nil
+	w.archive.manifest.Store(manifest)
+	return nil
+}
+
+// FindAbandoned lists as garbage what earlier owners on this disk wrote, but crashed before they could record.
+func (w *Writer) FindAbandoned(ctx context.Context) error {
+	store, manifest := w.archive.store, w.archive.Manifest()
+	inUse := map[string]bool{w.head.GetCheckpointKey(): true}
+	for _, summary := range manifest.GetIndexes() {
+		inUse[objectKey(indexDir, summary.GetName())] = true
+	}
+	firstNotOffloaded := objectKey(segmentDir, &clusterv1.ObjectName{Segment: manifest.GetOffloaded() + 1})
+	var abandoned []string
+	for _, listing := range [][2]string{{checkpointDir, checkpointDir}, {indexDir, indexDir}, {segmentDir, firstNotOffloaded}} {
+		dir, after := listing[0], listing[1]
+		err := w.retry.do(ctx, 0, func(ctx context.Context) error {
+			for object, err := range store.Bucket.List(ctx, store.Prefix+dir, store.Prefix+after) {
+				if err != nil {
+					return err
+				}
+				after = strings.TrimPrefix(object.Key, store.Prefix)
+				if w.isOfEarlierEpoch(dir, after) && !inUse[after] {
+					abandoned = append(abandoned, after)
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if w.unlisted = append(w.unlisted, abandoned...); len(w.unlisted) == 0 {
+		return nil
+	}
+	return w.commit(w.draft(), 0)
+}
+
+func (w *Writer) isOfEarlierEpoch(dir, key string) bool {
+	var name clusterv1.ObjectName
+	_, err := fmt.Sscanf(key, dir+nameFormat, &name.Segment, &name.Epoch, &name.Serial)
+	return err == nil && key == objectKey(dir, &name) && name.GetEpoch() < w.head.GetEpoch()
+}
+
+// Rest gives back the memory that uploads use. They take it again as needed.
+func (w *Writer) Rest() error { return w.buffers.release() }
