@@ -20,7 +20,7 @@ import (
 const (
 	dialTimeout = 5 * time.Second
 	// A connection is probed after this much silence, and dropped if the probe takes as long again.
-	probeAfter      = 10 * time.Second
+	probeAfter      = 5 * time.Second
 	keepAliveProbes = 5
 	idleConnections = 64
 	idleTimeout     = time.Minute

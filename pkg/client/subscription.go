@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"math"
 	"sync"
@@ -22,8 +23,7 @@ type Subscription struct {
 	// stopping ends when the subscription is asked to close.
 	stopping context.Context
 	stop     context.CancelFunc
-	// closeErr is set before finished is closed.
-	closeErr error
+	close    func() error
 
 	mu        sync.Mutex
 	inventory inventory
@@ -60,23 +60,24 @@ func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...
 		s.allowance = math.MaxInt
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.close = sync.OnceValue(func() error {
+		defer c.forget(s)
+		return s.shutDown()
+	})
 	if err := c.adopt(s); err != nil {
 		return nil, err
 	}
-	go func() {
-		defer close(s.finished)
-		defer c.forget(s)
-		s.closeErr = s.run()
-	}()
+	go s.run()
 	select {
 	case <-s.joined:
 		return s, nil
 	case <-s.finished:
-		return nil, s.failure
+		err = s.failure
 	case <-ctx.Done():
-		_ = s.Close() // nothing has been acked
-		return nil, ctx.Err()
+		err = ctx.Err()
 	}
+	_ = s.Close() // nothing has been acked
+	return nil, err
 }
 
 // Next waits for messages, and returns one or more in delivery order. Settle each with
@@ -141,10 +142,20 @@ func (s *Subscription) settle(deliveries []Delivery, named *ranges) {
 
 // Close leaves the group, and gives back unseen whatever is not settled. It returns
 // nil once every ack is durable. Closing twice is harmless.
-func (s *Subscription) Close() error {
+func (s *Subscription) Close() error { return s.close() }
+
+// shutDown ends the stream, and repeats in plain calls whatever acks it left unconfirmed.
+func (s *Subscription) shutDown() error {
 	s.stop()
 	<-s.finished
-	return s.closeErr
+	s.mu.Lock()
+	acks := s.acks
+	s.acks = nil
+	s.mu.Unlock()
+	if err := s.link.ack(s.link.ctx, acks); err != nil {
+		return fmt.Errorf("acks are unconfirmed, so their messages may be delivered again: %w", err)
+	}
+	return nil
 }
 
 // fail makes Next return err, unless it has an error already.

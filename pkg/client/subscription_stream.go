@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -21,8 +20,9 @@ const (
 
 type receiveStream = connect.BidiStreamForClientSimple[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
 
-// run keeps the subscription connected until it is closed or refused, and returns what Close should.
-func (s *Subscription) run() error {
+// run keeps the subscription connected until it is closed or refused.
+func (s *Subscription) run() {
+	defer close(s.finished)
 	retries := s.link.newRetrier()
 	var err error
 	for err == nil {
@@ -37,17 +37,9 @@ func (s *Subscription) run() error {
 			err = ErrClosed
 		}
 	}
-	s.stop()
-
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.fail(err)
-	acks := s.acks
-	s.acks = nil
-	s.mu.Unlock()
-	if err := s.link.ack(s.link.ctx, acks); err != nil {
-		return fmt.Errorf("acks are unconfirmed, so their messages may be delivered again: %w", err)
-	}
-	return nil
 }
 
 // disconnect forgets what the server released when the stream ended, and keeps the acks for the next.
