@@ -6,10 +6,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -97,5 +99,22 @@ func TestMinIORefusesABodyDamagedOnTheWay(t *testing.T) {
 		_, err := store.Create(t.Context(), "key", []byte("intact"))
 		require.ErrorContains(t, err, "checksum")
 		require.Empty(t, buckettest.Keys(t, store, "", ""))
+	})
+}
+
+func TestWritesWaitForTheStoresConsent(t *testing.T) {
+	withBothDrivers(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusPreconditionFailed)
+		fmt.Fprint(w, "<Error><Code>PreconditionFailed</Code></Error>")
+	}, func(t *testing.T, store bucket.Bucket) {
+		waited := make(chan struct{})
+		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Wait100Continue: func() { close(waited) }})
+		_, err := store.Create(ctx, "key", []byte("x"))
+		require.ErrorIs(t, err, bucket.ErrConflict)
+		select {
+		case <-waited:
+		case <-time.After(5 * time.Second):
+			t.Fatal("the body was sent without waiting")
+		}
 	})
 }

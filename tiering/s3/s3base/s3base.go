@@ -50,6 +50,7 @@ func AskFirst(request *http.Request) *http.Request {
 		request.Close = true // there is no body to ask about
 	} else {
 		request.Header.Set("Expect", "100-continue")
+		request.ProtoMajor, request.ProtoMinor = 1, 1 // the AWS SDK leaves these zero, and then net/http does not wait
 	}
 	return request
 }
