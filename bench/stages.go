@@ -46,7 +46,7 @@ func (o options) peerStages() []stage {
 }
 
 func (o options) siltStages() []stage {
-	suite := silt.Suite{Plan: o.plan, Binary: o.siltBinary(), MinIOInstall: filepath.Join(o.work, "minio"), Dir: o.scratch(), ProfileDir: o.profile}
+	suite := silt.Suite{Plan: o.plan, Binary: o.siltBinary(), Dir: o.scratch(), ProfileDir: o.profile}
 	defaults := silt.Defaults{Workloads: o.common(true), CLIBytes: o.cliMiB * report.MiB}
 	if o.hasWorkload(cliScenario) {
 		defaults.CLISizes = o.sizes

@@ -25,8 +25,8 @@ type objectStore struct {
 
 // serveOnMinIO is serve for a server whose bucket is in a MinIO of its own.
 func (s Suite) serveOnMinIO(ctx context.Context, system string, hotBytes int64, use func(*server, *objectStore) error) (err error) {
-	if err := s.installMinIO(ctx); err != nil {
-		return err
+	if output, err := proc.Command(ctx, "../scripts/install-tools").CombinedOutput(); err != nil {
+		return fmt.Errorf("install MinIO: %w: %s", err, output)
 	}
 	store := &objectStore{dir: s.path("minio")}
 	if store.Server, err = miniotest.Launch(ctx, store.dir); err != nil {
@@ -41,18 +41,6 @@ func (s Suite) serveOnMinIO(ctx context.Context, system string, hotBytes int64, 
 	}
 	flags := []string{"--bucket", store.Location("bench"), "--hot-bytes", strconv.FormatInt(hotBytes, 10)}
 	return s.serve(ctx, system, flags, store.Env(), func(v *server) error { return use(v, store) })
-}
-
-// installMinIO puts MinIO at the end of PATH, for miniotest to find.
-func (s Suite) installMinIO(ctx context.Context) error {
-	bin := filepath.Join(s.MinIOInstall, "bin")
-	if _, err := os.Stat(filepath.Join(bin, "minio")); err != nil {
-		install := proc.Command(ctx, "micromamba", "create", "-q", "-y", "-p", s.MinIOInstall, "-c", "conda-forge", "minio-server")
-		if output, err := install.CombinedOutput(); err != nil {
-			return fmt.Errorf("install MinIO: %w: %s", err, output)
-		}
-	}
-	return os.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+bin)
 }
 
 // emptyTrash frees the space of deleted objects, which MinIO would keep for minutes: long enough to fill the disk.

@@ -17,8 +17,6 @@ import (
 type Suite struct {
 	Plan   load.Plan
 	Binary string
-	// MinIOInstall is where MinIO is installed.
-	MinIOInstall string
 	// Dir is where the data goes. The caller empties it between measurements.
 	Dir string
 	// ProfileDir, if set, gets CPU profiles of the client and the server.
