@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/siltmq/silt/pkg/client"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// lastLook lets in a delivery that was on its way when --idle ran out.
+const lastLook = 50 * time.Millisecond
+
+// next waits for messages. It returns io.EOF after --count or --idle, and an error if the server stays away.
+func (r *receiver) next(ctx context.Context, subscription *client.Subscription) ([]client.Delivery, error) {
+	for quiet := time.Duration(0); ; {
+		wait := watchInterval
+		if r.idle > 0 {
+			wait = max(min(wait, r.idle-quiet), lastLook)
+		}
+		waiting, cancel := context.WithTimeout(ctx, wait)
+		deliveries, err := subscription.Next(waiting)
+		cancel()
+		switch {
+		case ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded):
+			return deliveries, err
+		case r.idle > 0 && quiet >= r.idle:
+			return nil, io.EOF
+		}
+		group, err := r.describeGroup(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if quiet += wait; !r.isStarved(group) {
+			quiet = 0
+		}
+	}
+}
+
+// isStarved reports whether the silence means that there is nothing to deliver. It
+// does not while reconnecting, nor while messages are on their way from a slow
+// bucket. The server has leased those already, but does not say to whom.
+func (r *receiver) isStarved(group *siltv1.Group) bool {
+	alone, backlog := group.GetMembers() == 1, group.GetLag() > group.GetLeased()
+	onTheirWay := group.GetLeased() > r.leasedToOthers && (alone || backlog)
+	return group.GetMembers() > 0 && !onTheirWay
+}
+
+func (r *receiver) describeGroup(ctx context.Context) (*siltv1.Group, error) {
+	found, err := r.admin.GetGroup(ctx, &siltv1.GetGroupRequest{Topic: r.topic, Name: r.group})
+	return found.GetGroup(), err
+}

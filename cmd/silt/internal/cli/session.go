@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/siltmq/silt/pkg/client"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
+)
+
+const (
+	// firstContact is enough for a server that was started just before the command.
+	firstContact = 1500 * time.Millisecond
+	// abortGrace lets a command that was interrupted twice say where it stands.
+	abortGrace = 500 * time.Millisecond
+	// watchInterval is how often a command that waits for messages checks on the server.
+	// The SDK's subscriptions and followers outlast any outage, and do not report one.
+	watchInterval = time.Second
+)
+
+// session is a client command's shared flags and its way to the server.
+type session struct {
+	*process
+	server, namespace string
+	timeout           time.Duration
+	json              bool
+
+	client *client.Client
+	admin  siltv1connect.AdminServiceClient
+}
+
+// clientCommand gives command the shared flags, and makes it call run once the
+// server has answered. Each completer completes one argument.
+func (p *process) clientCommand(command *cobra.Command, run func(context.Context, *session, []string) error, completers ...completer) *session {
+	s := &session{process: p, server: "http://127.0.0.1:7450", namespace: "default", timeout: 30 * time.Second}
+	flags := command.Flags()
+	flags.Var(textFlag("URL", &s.server, notEmpty), "server", "address of the server")
+	flags.Var(textFlag("NAME", &s.namespace, notEmpty), "namespace", "namespace of the topics")
+	flags.Var(durationFlag(&s.timeout), "timeout", "how long to retry a server that was reached and has gone away")
+	flags.BoolVar(&s.json, "json", false, "print JSON, one object a line")
+	flags.SortFlags = false // the command's own come first
+
+	command.ValidArgsFunction = s.completion(func(ctx context.Context, s *session, args []string, prefix string) []string {
+		if len(args) >= len(completers) {
+			return nil
+		}
+		return completers[len(args)](ctx, s, args, prefix)
+	})
+	command.RunE = func(command *cobra.Command, args []string) error {
+		_, err := interruptibly(p.abort, abortGrace, func() (int, error) {
+			if err := s.reach(command.Context()); err != nil {
+				return 0, err
+			}
+			if err := s.open(); err != nil {
+				return 0, err
+			}
+			defer s.close()
+			return 0, run(command.Context(), s, args)
+		})
+		return err
+	}
+	return s
+}
+
+func (s *session) newClient(timeout time.Duration) (*client.Client, error) {
+	c, err := client.New(s.server, client.WithNamespace(s.namespace), client.WithRetryTimeout(timeout))
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return c, nil
+}
+
+func (s *session) open() (err error) {
+	if s.client, err = s.newClient(s.timeout); err == nil {
+		s.admin = s.client.Admin()
+	}
+	return err
+}
+
+// close has nothing to report: each command waits for its own sends and acks.
+func (s *session) close() { _ = s.client.Close() }
+
+// reach fails soon if there is no server, where the SDK would retry for all of --timeout.
+func (s *session) reach(ctx context.Context) error {
+	probe, err := s.newClient(min(s.timeout, firstContact))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = probe.Close() }()
+	if _, err = probe.Admin().GetStatus(ctx, &siltv1.GetStatusRequest{}); errors.Is(err, client.ErrUnavailable) {
+		return fmt.Errorf("%w; start one with 'silt serve', or name another with --server", err)
+	}
+	return err
+}
+
+// watchServer returns why the server has been out of reach for --timeout, or why ctx ended.
+func (s *session) watchServer(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(watchInterval):
+		}
+		if _, err := s.admin.GetStatus(ctx, &siltv1.GetStatusRequest{}); err != nil {
+			return err
+		}
+	}
+}
