@@ -64,10 +64,16 @@ type sweep struct {
 	emptied map[uint64]bool
 }
 
-// Sweep takes discarded extents out of the manifest and its index objects, and
-// lists the objects left with none as garbage. It returns the segments that have no object left.
-// An index object that is damaged is passed over, and reported in the error along with the result.
-func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (emptied []uint64, damage, err error) {
+// Swept is the outcome of a sweep.
+type Swept struct {
+	// Emptied lists the segments that have no object left.
+	Emptied []uint64
+	// Damage tells of index objects that were passed over.
+	Damage error
+}
+
+// Sweep takes discarded extents out of the manifest and its index objects, and lists the objects left with none as garbage.
+func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (result Swept, err error) {
 	s := sweep{floors: FloorsOf(discards), emptied: map[uint64]bool{}}
 	manifest := w.draft()
 	var changed bool
@@ -77,9 +83,9 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (empt
 	for _, summary := range w.archive.Manifest().GetIndexes() {
 		swept, err := w.sweepIndexObject(ctx, &s, summary, discards)
 		if IsDamage(err) {
-			swept, damage = summary, errors.Join(damage, err)
+			swept, result.Damage = summary, errors.Join(result.Damage, err)
 		} else if err != nil {
-			return nil, nil, err
+			return Swept{}, err
 		}
 		if swept != nil {
 			manifest.Indexes = append(manifest.Indexes, swept)
@@ -89,21 +95,21 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (empt
 		}
 	}
 	if !changed {
-		return nil, damage, nil
+		return result, nil
 	}
 	manifest.Garbage = append(manifest.Garbage, s.garbage...)
 	if err := w.commit(manifest, rewritten); err != nil {
-		return nil, nil, err
+		return Swept{}, err
 	}
 	for _, container := range s.dead {
 		err = errors.Join(err, w.archive.table.Remove(container))
 	}
 	for segment, empty := range s.emptied {
 		if empty {
-			emptied = append(emptied, segment)
+			result.Emptied = append(result.Emptied, segment)
 		}
 	}
-	return emptied, damage, err
+	return result, err
 }
 
 // sweepIndexObject returns the summary itself if nothing in it is discarded, and nil if everything is.

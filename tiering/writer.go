@@ -27,8 +27,8 @@ func (a *Archive) NewWriter(head *Head, retry Retry, save func(*clusterv1.Manife
 	return &Writer{archive: a, head: head, retry: retry, save: save}
 }
 
-// Published gives the segment whose checkpoint the head names.
-func (w *Writer) Published() uint64 { return w.head.GetCheckpointSegment() }
+// Head gives the head as last written.
+func (w *Writer) Head() *Head { return w.head }
 
 // newName gives a name that has never been used. Its key is garbage unless the next manifest saved keeps it.
 func (w *Writer) newName(dir string, segment uint64) *clusterv1.ObjectName {
@@ -60,24 +60,22 @@ func (w *Writer) commit(draft *clusterv1.Manifest, kept int) error {
 	return nil
 }
 
-// Publish makes the head name a checkpoint at the last segment offloaded, and
-// then deletes the garbage. With clean, the head also lets any disk go on from there.
-func (w *Writer) Publish(ctx context.Context, checkpoint *clusterv1.Checkpoint, clean bool) error {
+// Publish makes the head name a checkpoint with the state at the end of the last
+// segment offloaded, and then deletes the garbage. The discards up to there must have been swept.
+func (w *Writer) Publish(ctx context.Context, state []byte) error {
 	store, manifest := w.archive.store, w.draft()
 	if old := w.head.GetCheckpointKey(); old != "" {
 		manifest.Garbage = append(manifest.Garbage, old)
 	}
+	checkpoint := &clusterv1.Checkpoint{Segment: manifest.GetOffloaded(), State: state, Manifest: manifest}
 	key := objectKey(checkpointDir, w.newName(checkpointDir, checkpoint.GetSegment()))
-	complete := &clusterv1.Checkpoint{
-		Segment: checkpoint.GetSegment(), State: checkpoint.GetState(), Discards: checkpoint.GetDiscards(), Manifest: manifest,
-	}
-	if err := store.createDocument(ctx, w.retry, key, complete); err != nil {
+	if err := store.createDocument(ctx, w.retry, key, checkpoint); err != nil {
 		return err
 	}
 	// From here on the head may come to name it, even if the write seems to fail.
 	w.unlisted = w.unlisted[:len(w.unlisted)-1]
 	head, err := store.WriteHead(ctx, w.retry, w.head, func(head *clusterv1.Head) {
-		head.CheckpointKey, head.CheckpointSegment, head.Clean = key, checkpoint.GetSegment(), clean
+		head.CheckpointKey, head.CheckpointSegment = key, checkpoint.GetSegment()
 	})
 	if err != nil {
 		return err

@@ -246,8 +246,7 @@ func (l *Log) Close() error {
 	}
 	err := l.failure
 	if err == nil {
-		// A short file spares the next start the search for marks.
-		err = l.active.file.Truncate(int64(l.tail.Offset()) + closingRoom)
+		err = l.active.file.Truncate(int64(l.tail.Offset())) // the next start goes on in a new segment
 	}
 	_ = l.fail(ErrClosed)
 	for _, segment := range append(l.sealing, l.active) {

@@ -21,12 +21,19 @@ func (c Config) log() *Log {
 	return &Log{files: files{disk: c.Disk, dir: c.Dir, segmentBytes: c.SegmentBytes}}
 }
 
-// Create starts a log, at segment first, in a directory that has none.
+// Create starts a log at segment first. Earlier segments in the directory stay
+// as sealed ones, unread; any others must hold nothing that matters.
 func Create(config Config, first uint64) (*Log, error) {
 	if err := config.Disk.MkdirAll(config.Dir); err != nil {
 		return nil, err
 	}
 	l := config.log()
+	if err := l.load(); err != nil {
+		return nil, err
+	}
+	if err := l.retireFrom(first); err != nil {
+		return nil, err
+	}
 	active, err := l.prepare(first)
 	if err != nil {
 		return nil, err
@@ -157,17 +164,24 @@ func (f *files) rewrite(from, end Position) error {
 	return nil
 }
 
-// cut ends the log at end, and returns the freshly seeded segment that follows.
-func (f *files) cut(end Position) (next *openSegment, err error) {
+func (f *files) retireFrom(first uint64) error {
 	for _, segment := range slices.Backward(f.Sealed()) {
-		if segment.Number > end.Segment() {
+		if segment.Number >= first {
 			if err := f.Retire(segment.Number); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
 	for i := range f.free {
 		f.free[i].written = 0 // a spare's blocks were reserved, not written
+	}
+	return nil
+}
+
+// cut ends the log at end, and returns the freshly seeded segment that follows.
+func (f *files) cut(end Position) (next *openSegment, err error) {
+	if err := f.retireFrom(end.Segment() + 1); err != nil {
+		return nil, err
 	}
 	size := int64(end.Offset()) + RecordOverhead
 	err = f.withSegment(end.Segment(), func(reader *Reader) error {

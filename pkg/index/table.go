@@ -69,7 +69,12 @@ func (t *Table) listKey(container Container, number uint32) []byte {
 }
 
 // Add records where a container keeps its runs. Adding it again is harmless.
-func (t *Table) Add(container Container, runs []Run) error {
+func (t *Table) Add(container Container, runs []Run) error { return t.add(container, runs, true) }
+
+// AddPart lets Find see some of a container's runs, without Has or Runs taking them for all.
+func (t *Table) AddPart(container Container, runs []Run) error { return t.add(container, runs, false) }
+
+func (t *Table) add(container Container, runs []Run, whole bool) error {
 	return t.db.write(func(writes *badger.WriteBatch) error {
 		var pageKeys []byte
 		for _, run := range runs {
@@ -80,6 +85,9 @@ func (t *Table) Add(container Container, runs []Run) error {
 					return err
 				}
 			}
+		}
+		if !whole {
+			return nil
 		}
 		var lists uint32
 		for list := range slices.Chunk(pageKeys, listPages*pageKeySize) {

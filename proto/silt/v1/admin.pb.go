@@ -30,7 +30,7 @@ type TopicSettings struct {
 	Retention *durationpb.Duration `protobuf:"bytes,1,opt,name=retention,proto3" json:"retention,omitempty"`
 	// Messages older than this go, acked or not. Zero, the default, is no limit.
 	MaxAge *durationpb.Duration `protobuf:"bytes,2,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
-	// The oldest messages go, acked or not, while a queue holds more. Zero, the default, is no limit.
+	// A queue's oldest batches go, acked or not, as long as this much remains. Zero, the default, is no limit.
 	MaxBytes      *uint64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,265 @@
+// Package broker drives a shard's state machine: it gives it the time, logs what it decides, and reads its messages from the journal.
+package broker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/siltmq/silt/pkg/batch"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/cluster"
+	"github.com/siltmq/silt/services/internal/journal"
+)
+
+// Config describes a broker.
+type Config struct {
+	Journal journal.Config
+	Meta    cluster.Meta
+	// View must follow the catalog, as must the broker itself, before Start.
+	View *catalog.View
+	// Buffered answers sends before they are synced.
+	Buffered bool
+}
+
+// Broker serves one shard. It implements cluster.Shard and catalog.Watcher.
+type Broker struct {
+	config  Config
+	logger  *slog.Logger
+	journal *journal.Journal
+	started time.Time
+
+	// The journal's lock guards these.
+	machine machine
+	// readers has a channel for each topic that somebody waits to read more of.
+	readers map[uint64]chan struct{}
+	members int
+	// alarm is the steady time that timer is set for.
+	alarm int64
+	timer *time.Timer
+	// behind holds catalog changes that the shard has yet to log; dropped, the tombstones that it is done with.
+	behind  []*catalog.Change
+	dropped []*clusterv1.Tombstone
+
+	wantWatching, wantUpkeep chan struct{}
+	stop                     context.CancelFunc
+	workers                  sync.WaitGroup
+}
+
+// Open recovers the shard.
+func Open(ctx context.Context, config Config) (*Broker, error) {
+	b := &Broker{
+		config: config, logger: config.Journal.Logger, started: time.Now(), readers: map[uint64]chan struct{}{},
+		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {},
+		wantWatching: make(chan struct{}, 1), wantUpkeep: make(chan struct{}, 1),
+	}
+	var err error
+	if b.journal, err = journal.Open(ctx, config.Journal, &b.machine); err != nil {
+		return nil, err
+	}
+	b.machine.Start(b.clock(), b.journal.Crashed())
+	b.leave()
+	return b, nil
+}
+
+// Start begins the background work.
+func (b *Broker) Start() {
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(context.Background())
+	b.workers.Go(func() { b.advance(ctx) })
+	b.workers.Go(func() { b.followCatalog(ctx) })
+	b.workers.Go(func() { b.retain(ctx) })
+}
+
+// Journal gives the shard's journal, to watch its health.
+func (b *Broker) Journal() *journal.Journal { return b.journal }
+
+// Close stops the broker, once nothing else calls it. Release is as for the journal.
+func (b *Broker) Close(ctx context.Context, release bool) error {
+	b.stop()
+	b.workers.Wait()
+	b.timer.Stop()
+	return b.journal.Close(ctx, release)
+}
+
+func (b *Broker) clock() shard.Clock {
+	now := time.Now()
+	return shard.Clock{Wall: now.UnixNano(), Steady: int64(now.Sub(b.started))}
+}
+
+// enter starts a command, which leave ends.
+func (b *Broker) enter() *shard.Shard {
+	b.journal.Lock()
+	b.machine.Advance(b.clock(), uint64(b.journal.Durable()))
+	return b.machine.Shard
+}
+
+func (b *Broker) leave() {
+	defer b.journal.Unlock()
+	b.carryOut()
+}
+
+// carryOut finishes what the machine has been told so far.
+func (b *Broker) carryOut() {
+	effects := b.machine.Finish()
+	for _, woken := range effects.Woken {
+		if m, ok := woken.Owner.(*member); ok {
+			signal(m.wake)
+		}
+	}
+	for _, topicID := range effects.Changed {
+		if changed := b.readers[topicID]; changed != nil {
+			close(changed)
+			delete(b.readers, topicID)
+		}
+	}
+	if len(effects.Holds) > 0 {
+		// Deliveries go on when the disk has no room for this; a restart then delivers them again.
+		_, _ = b.log(shard.Step{Note: &clusterv1.ShardNote{Holds: effects.Holds}})
+	}
+	if deadline, ok := b.machine.NextDeadline(); ok && deadline < b.alarm {
+		b.alarm = deadline
+		b.timer.Reset(time.Duration(deadline) - time.Since(b.started))
+	}
+}
+
+func (b *Broker) log(step shard.Step) (journal.Position, error) {
+	note, err := proto.Marshal(step.Note)
+	if err != nil {
+		return 0, err
+	}
+	return b.journal.Append(journal.Record{Note: note, Discards: step.Discards})
+}
+
+// take logs and applies a step, within a command.
+func (b *Broker) take(step shard.Step) (cluster.Ticket, error) {
+	if step.Note == nil {
+		return cluster.Ticket(b.journal.Tail()), nil
+	}
+	end, err := b.log(step)
+	if err != nil {
+		return 0, err
+	}
+	return cluster.Ticket(end), b.machine.ApplyNote(step.Note)
+}
+
+// advance runs an empty command when a hold runs out, or there is a commit that members or readers may be waiting for.
+func (b *Broker) advance(ctx context.Context) {
+	for rang := false; ; {
+		changed := b.journal.Changed()
+		b.enter()
+		if rang {
+			b.alarm = math.MaxInt64
+		}
+		if b.members == 0 && len(b.readers) == 0 {
+			changed = nil
+		}
+		b.leave()
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.timer.C:
+			rang = true
+		case <-changed:
+			rang = false
+		case <-b.wantWatching:
+			rang = false
+		}
+	}
+}
+
+// noteWaiter is called before a member or a reader is added.
+func (b *Broker) noteWaiter() {
+	if b.members == 0 && len(b.readers) == 0 {
+		signal(b.wantWatching)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Append implements cluster.Shard.
+func (b *Broker) Append(ctx context.Context, topicID uint64, queue uint32, packed batch.Batch) (uint64, cluster.Ticket, error) {
+	refused := b.journal.Admit(ctx)
+	s := b.enter()
+	defer b.leave()
+	queueID := shard.QueueID(topicID, queue)
+	offset, repeated, err := s.Place(queueID, packed)
+	if repeated {
+		// Even on a full disk: a refusal would say that it was not stored.
+		return offset, cluster.Ticket(b.journal.Tail()), nil
+	}
+	if err != nil || refused != nil {
+		return 0, 0, b.explain(err, refused)
+	}
+	end, err := b.journal.Append(journal.Record{Queue: queueID, Batch: packed})
+	if err != nil {
+		return 0, 0, err
+	}
+	return offset, cluster.Ticket(end), s.ApplyBatch(queueID, packed, uint64(end))
+}
+
+// explain picks the first failure. While the shard is behind the catalog, what it lacks may be yet to come.
+func (b *Broker) explain(failures ...error) error {
+	for _, err := range failures {
+		if len(b.behind) > 0 && (errors.Is(err, shard.ErrNoTopic) || errors.Is(err, shard.ErrNoGroup)) {
+			return errBehind
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AwaitSend implements cluster.Shard.
+func (b *Broker) AwaitSend(ctx context.Context, ticket cluster.Ticket) error {
+	if b.config.Buffered {
+		return b.journal.Write()
+	}
+	return b.Await(ctx, ticket)
+}
+
+// Await implements cluster.Shard.
+func (b *Broker) Await(ctx context.Context, ticket cluster.Ticket) error {
+	return b.journal.Wait(ctx, journal.Position(ticket))
+}
+
+// catchUp lets a consumer that comes after a send see it, though the send was answered before its sync.
+func (b *Broker) catchUp(ctx context.Context) error {
+	if !b.config.Buffered {
+		return nil
+	}
+	return b.journal.Wait(ctx, b.journal.Tail())
+}
+
+// Status implements cluster.Shard.
+func (b *Broker) Status() *siltv1.GetStatusResponse {
+	status := b.journal.Status()
+	response := &siltv1.GetStatusResponse{
+		Durability: "disk", StorageFull: status.Full,
+		LocalBytes: status.LocalBytes, PendingBytes: status.PendingBytes, OpenBytes: status.OpenBytes,
+		BucketBytes: status.BucketBytes, BucketObjects: status.BucketObjects, ColdReadBytes: status.ColdReadBytes,
+	}
+	if b.config.Buffered {
+		response.Durability = "buffered"
+	}
+	if status.Problem != nil {
+		response.OffloadProblem = status.Problem.Error()
+	}
+	return response
+}
+
+// Offload implements cluster.Shard.
+func (b *Broker) Offload(ctx context.Context) error { return b.journal.Offload(ctx) }

@@ -1,0 +1,38 @@
+package broker
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/journal"
+)
+
+// machine lets the journal recover a shard, and take its checkpoints.
+type machine struct{ *shard.Shard }
+
+func (m *machine) Restore(state []byte) (err error) {
+	var snapshot clusterv1.ShardSnapshot
+	if err = proto.Unmarshal(state, &snapshot); err == nil {
+		m.Shard, err = shard.Restore(&snapshot)
+	}
+	return err
+}
+
+func (m *machine) Replay(record journal.Record) error {
+	if record.Batch != nil {
+		if err := m.ApplyBatch(record.Queue, record.Batch, 0); err != nil {
+			return err
+		}
+	}
+	if len(record.Note) == 0 {
+		return nil
+	}
+	var note clusterv1.ShardNote
+	if err := proto.Unmarshal(record.Note, &note); err != nil {
+		return err
+	}
+	return m.ApplyNote(&note)
+}
+
+func (m *machine) Snapshot() ([]byte, error) { return proto.Marshal(m.Shard.Snapshot()) }

@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/journal"
+)
+
+const (
+	// A round of retention comes every retentionPeriod, plus pausePerTopic so that many idle topics cost no CPU to speak of.
+	retentionPeriod = 500 * time.Millisecond
+	pausePerTopic   = 100 * time.Microsecond
+	topicsPerLock   = 1024
+)
+
+// attempt is what a search for something to trim depends on, apart from the time.
+type attempt struct{ start, end, ackedBelow uint64 }
+
+// retain removes the messages that their topics' settings no longer keep.
+func (b *Broker) retain(ctx context.Context) {
+	// fruitless keeps a queue whose first batch is only partly acked from being searched every round.
+	fruitless := map[uint64]attempt{}
+	for pause := retentionPeriod; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		topics := catalog.Look(b.config.View, (*catalog.State).AllTopics)
+		var cuts []shard.Cut
+		for some := range slices.Chunk(topics, topicsPerLock) {
+			s := b.enter()
+			for _, topic := range some {
+				cuts = s.Cuts(cuts, topic)
+			}
+			b.leave()
+		}
+		fruitless = b.trimAll(ctx, cuts, fruitless)
+		pause = retentionPeriod + time.Duration(len(topics))*pausePerTopic
+	}
+}
+
+func (b *Broker) trimAll(ctx context.Context, cuts []shard.Cut, before map[uint64]attempt) map[uint64]attempt {
+	fruitless := map[uint64]attempt{}
+	for _, cut := range cuts {
+		now := attempt{start: cut.Start.Offset, end: cut.End.Offset, ackedBelow: cut.AckedBelow}
+		if cut.IsPastMaxAge() || before[cut.Queue] != now {
+			// The journal has logged why a search failed, and the next round tries again.
+			if trimmed, err := b.trim(ctx, cut); trimmed || err != nil {
+				continue
+			}
+		}
+		fruitless[cut.Queue] = now
+	}
+	return fruitless
+}
+
+func (b *Broker) trim(ctx context.Context, cut shard.Cut) (trimmed bool, err error) {
+	keep := cut.End
+	if cut.Keeps(cut.End.Time, cut.End.Offset, cut.End.Bytes) {
+		var first batch.Stamp
+		var found bool
+		first, found, err = b.journal.Search(ctx, journal.Range{Queue: cut.Queue, From: cut.Start.Offset, To: cut.End.Offset},
+			func(e journal.Extent) bool { return cut.Keeps(e.Time, e.End, e.EndBytes) })
+		if err != nil || !found {
+			return false, err
+		}
+		keep = first
+	}
+	s := b.enter()
+	defer b.leave()
+	step := s.Trim(cut, keep)
+	_, err = b.take(step)
+	return step.Note != nil, err
+}

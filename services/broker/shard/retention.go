@@ -1,0 +1,93 @@
+package shard
+
+import (
+	"math"
+
+	"github.com/siltmq/silt/pkg/batch"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+)
+
+// slackShare lets messages outstay an age limit by a hundredth of it, so that a steady topic is not trimmed every second.
+const slackShare = 100
+
+// Cut says which of a queue's oldest batches may go. The driver finds the first that it keeps.
+type Cut struct {
+	Queue uint64
+	Bounds
+	// AckedBelow is what every group has acked.
+	AckedBelow uint64
+	// Batches stored before these times have passed their retention and their maximum age.
+	retainFrom, ageFrom int64
+	maxBytes            uint64
+}
+
+// Keeps reports whether a batch, stored at a time and ending at an offset and at bytes, must stay.
+func (c Cut) Keeps(time int64, end, endBytes uint64) bool {
+	needed := time >= c.retainFrom || end > c.AckedBelow
+	return needed && time >= c.ageFrom && (c.maxBytes == 0 || c.End.Bytes-endBytes < c.maxBytes)
+}
+
+// IsPastMaxAge reports whether the oldest batch must go whatever has been acked.
+func (c Cut) IsPastMaxAge() bool { return c.Start.Time < c.ageFrom }
+
+// Cuts appends to dst a cut for each of a topic's queues that may have something to remove.
+func (s *Shard) Cuts(dst []Cut, entry *clusterv1.Topic) []Cut {
+	t := s.topics[entry.GetId()]
+	for i := 0; t != nil && i < len(t.queues); i++ {
+		q := &t.queues[i]
+		if q.start.Offset >= q.durable.Offset {
+			continue
+		}
+		age := s.now.Wall - q.start.Time
+		cut := Cut{Queue: QueueID(t.id, uint32(i)), Bounds: q.bounds(), retainFrom: s.now.Wall - entry.GetRetention(), ageFrom: math.MinInt64, maxBytes: entry.GetMaxBytes()}
+		due := cut.maxBytes > 0 && q.durable.Bytes-q.start.Bytes > cut.maxBytes
+		if maxAge := entry.GetMaxAge(); maxAge > 0 {
+			cut.ageFrom = s.now.Wall - maxAge
+			due = due || age-maxAge/slackShare > maxAge
+		}
+		if age-entry.GetRetention()/slackShare > entry.GetRetention() {
+			cut.AckedBelow = t.ackedBelow(i)
+			due = due || cut.AckedBelow > q.start.Offset
+		}
+		if due {
+			dst = append(dst, cut)
+		}
+	}
+	return dst
+}
+
+func (t *topic) ackedBelow(queue int) uint64 {
+	if !t.hadGroup {
+		return 0
+	}
+	floor := t.queues[queue].durable.Offset
+	for _, g := range t.groups {
+		floor = min(floor, g.cursors[queue].ackedBelow())
+	}
+	return floor
+}
+
+// Trim decides to make a cut: the queue is to start at keep, which is the cut's end if no batch stays.
+// It decides nothing if a group has come meanwhile that needs what the cut counted as acked.
+func (s *Shard) Trim(cut Cut, keep batch.Stamp) Step {
+	t, q := s.queue(cut.Queue)
+	number := uint32(cut.Queue & (1<<queueBits - 1))
+	if q == nil || keep.Offset <= q.start.Offset || t.ackedBelow(int(number)) < cut.AckedBelow {
+		return Step{}
+	}
+	return Step{
+		Note:     &clusterv1.ShardNote{Trim: &clusterv1.Trim{TopicId: t.id, Queue: number, Start: toBoundary(keep)}},
+		Discards: []*clusterv1.Discard{q.discard(cut.Queue, keep)},
+	}
+}
+
+func (s *Shard) applyTrim(trim *clusterv1.Trim) {
+	t, q := s.queue(QueueID(trim.GetTopicId(), trim.GetQueue()))
+	if q == nil {
+		return
+	}
+	q.start = fromBoundary(trim.GetStart())
+	for _, g := range t.groups {
+		s.settle(&g.cursors[trim.GetQueue()], 0, q.start.Offset)
+	}
+}

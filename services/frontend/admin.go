@@ -1,0 +1,168 @@
+package frontend
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/siltmq/silt/pkg/refusal"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/catalog"
+)
+
+// describeTopic passes on the error of whatever gave the topic.
+func (f *Frontend) describeTopic(ctx context.Context, topic *catalog.Topic, err error) (*siltv1.Topic, error) {
+	if err != nil {
+		return nil, err
+	}
+	described := &siltv1.Topic{
+		Namespace: topic.GetNamespace(), Name: topic.GetName(), Created: timestamppb.New(time.Unix(0, topic.GetCreated())),
+		Settings: &siltv1.TopicSettings{
+			Retention: durationpb.New(time.Duration(topic.GetRetention())),
+			MaxAge:    durationpb.New(time.Duration(topic.GetMaxAge())),
+			MaxBytes:  new(topic.GetMaxBytes()),
+		},
+		Groups: catalog.Look(f.View, func(s *catalog.State) (count uint32) {
+			for range s.Groups(topic.GetId(), "") {
+				count++
+			}
+			return count
+		}),
+	}
+	described.Queues, _, err = f.Shard.Queues(ctx, topic.GetId(), false)
+	for _, queue := range described.GetQueues() {
+		described.Messages += queue.GetEndOffset() - queue.GetStartOffset()
+		described.Bytes += queue.GetBytes()
+	}
+	return described, err
+}
+
+// CreateTopic implements silt.v1.AdminService.
+func (f *Frontend) CreateTopic(ctx context.Context, request *siltv1.CreateTopicRequest) (*siltv1.CreateTopicResponse, error) {
+	topic := newTopic(request.GetNamespace(), request.GetName(), request.GetQueues())
+	catalog.SetTopicSettings(topic, request.GetSettings())
+	topic, err := f.Meta.CreateTopic(ctx, topic)
+	described, err := f.describeTopic(ctx, topic, err)
+	return &siltv1.CreateTopicResponse{Topic: described}, err
+}
+
+// GetTopic implements silt.v1.AdminService.
+func (f *Frontend) GetTopic(ctx context.Context, request *siltv1.GetTopicRequest) (*siltv1.GetTopicResponse, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetName())
+	described, err := f.describeTopic(ctx, topic, err)
+	return &siltv1.GetTopicResponse{Topic: described}, err
+}
+
+// UpdateTopic implements silt.v1.AdminService.
+func (f *Frontend) UpdateTopic(ctx context.Context, request *siltv1.UpdateTopicRequest) (*siltv1.UpdateTopicResponse, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetName())
+	if err == nil {
+		topic, err = f.Meta.UpdateTopic(ctx, topic.GetId(), request.GetSettings())
+	}
+	described, err := f.describeTopic(ctx, topic, err)
+	return &siltv1.UpdateTopicResponse{Topic: described}, err
+}
+
+// DeleteTopic implements silt.v1.AdminService.
+func (f *Frontend) DeleteTopic(ctx context.Context, request *siltv1.DeleteTopicRequest) (*siltv1.DeleteTopicResponse, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetName())
+	if err == nil {
+		err = f.Meta.Delete(ctx, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_TopicId{TopicId: topic.GetId()}})
+	}
+	return &siltv1.DeleteTopicResponse{}, err
+}
+
+// namedGroup is a group with the topic that gives it its full name.
+type namedGroup struct {
+	topic *catalog.Topic
+	group *catalog.Group
+}
+
+type groupRequest interface {
+	GetNamespace() string
+	GetTopic() string
+	GetName() string
+}
+
+func (f *Frontend) findNamedGroup(request groupRequest) (named namedGroup, err error) {
+	if named.topic, err = f.findTopic(request.GetNamespace(), request.GetTopic()); err == nil {
+		named.group, err = f.findGroup(named.topic, request.GetName())
+	}
+	return named, err
+}
+
+// describeGroup passes on the error of whatever gave the group.
+func (f *Frontend) describeGroup(ctx context.Context, named namedGroup, err error) (*siltv1.Group, error) {
+	if err != nil {
+		return nil, err
+	}
+	described := &siltv1.Group{
+		Namespace: named.topic.GetNamespace(), Topic: named.topic.GetName(), Name: named.group.GetName(),
+		Created:  timestamppb.New(time.Unix(0, named.group.GetCreated())),
+		Settings: &siltv1.GroupSettings{Lease: durationpb.New(time.Duration(named.group.GetLease()))},
+	}
+	return described, f.Shard.DescribeGroup(ctx, named.group.GetId(), described)
+}
+
+// CreateGroup implements silt.v1.AdminService.
+func (f *Frontend) CreateGroup(ctx context.Context, request *siltv1.CreateGroupRequest) (*siltv1.CreateGroupResponse, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetTopic())
+	if err != nil {
+		return nil, err
+	}
+	group := newGroup(topic, request.GetName())
+	group.FromLatest = request.GetFromLatest()
+	catalog.SetGroupSettings(group, request.GetSettings())
+	group, err = f.Meta.CreateGroup(ctx, group)
+	described, err := f.describeGroup(ctx, namedGroup{topic, group}, err)
+	return &siltv1.CreateGroupResponse{Group: described}, err
+}
+
+// GetGroup implements silt.v1.AdminService.
+func (f *Frontend) GetGroup(ctx context.Context, request *siltv1.GetGroupRequest) (*siltv1.GetGroupResponse, error) {
+	named, err := f.findNamedGroup(request)
+	described, err := f.describeGroup(ctx, named, err)
+	return &siltv1.GetGroupResponse{Group: described}, err
+}
+
+// UpdateGroup implements silt.v1.AdminService.
+func (f *Frontend) UpdateGroup(ctx context.Context, request *siltv1.UpdateGroupRequest) (*siltv1.UpdateGroupResponse, error) {
+	named, err := f.findNamedGroup(request)
+	if err == nil {
+		named.group, err = f.Meta.UpdateGroup(ctx, named.group.GetId(), request.GetSettings())
+	}
+	described, err := f.describeGroup(ctx, named, err)
+	return &siltv1.UpdateGroupResponse{Group: described}, err
+}
+
+// DeleteGroup implements silt.v1.AdminService.
+func (f *Frontend) DeleteGroup(ctx context.Context, request *siltv1.DeleteGroupRequest) (*siltv1.DeleteGroupResponse, error) {
+	named, err := f.findNamedGroup(request)
+	if err == nil {
+		err = f.Meta.Delete(ctx, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_GroupId{GroupId: named.group.GetId()}})
+	}
+	return &siltv1.DeleteGroupResponse{}, err
+}
+
+// GetStatus implements silt.v1.AdminService.
+func (f *Frontend) GetStatus(context.Context, *siltv1.GetStatusRequest) (*siltv1.GetStatusResponse, error) {
+	return f.Shard.Status(), nil
+}
+
+// Offload implements silt.v1.AdminService.
+func (f *Frontend) Offload(ctx context.Context, _ *siltv1.OffloadRequest) (*siltv1.OffloadResponse, error) {
+	ctx, stop := f.untilDrained(ctx)
+	defer stop(nil)
+	err := f.Meta.Offload(ctx)
+	if err == nil {
+		err = f.Shard.Offload(ctx)
+	}
+	return &siltv1.OffloadResponse{}, err
+}
+
+// deletedMeanwhile reports whether an entry of a listing is to be left out.
+func deletedMeanwhile(err error) bool { return errors.Is(err, refusal.NotFound) }

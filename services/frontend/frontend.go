@@ -1,0 +1,142 @@
+// Package frontend is the door to Silt: it checks requests against the limits,
+// resolves names, and routes to the shard. It keeps nothing that a reconnect cannot rebuild.
+package frontend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/siltmq/silt/pkg/refusal"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+// maxWait limits a long poll.
+const maxWait = 5 * time.Minute
+
+var errStopping = refusal.Unavailable.Errorf("the server is stopping")
+
+// Config describes a frontend.
+type Config struct {
+	Meta  cluster.Meta
+	View  *catalog.View
+	Shard cluster.Shard
+	// MaxBodyBytes limits a message's body.
+	MaxBodyBytes int
+	// AutoCreate lets a send make its topic, and a receive its topic and group.
+	AutoCreate bool
+	Logger     *slog.Logger
+}
+
+// Frontend implements the services of silt.v1.
+type Frontend struct {
+	Config
+	// turns spread plain sends over each topic's queues. Topics share them, so that idle ones cost nothing.
+	turns    [1024]atomic.Uint32
+	draining context.Context
+	drain    context.CancelFunc
+}
+
+// New makes a frontend.
+func New(config Config) *Frontend {
+	f := &Frontend{Config: config}
+	f.draining, f.drain = context.WithCancel(context.Background())
+	return f
+}
+
+// Drain ends long polls and streams, and makes the health checks fail.
+func (f *Frontend) Drain() { f.drain() }
+
+// untilDrained gives a context for work that could go on for ever. Cancel it with a cause when done.
+func (f *Frontend) untilDrained(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(f.draining, func() { cancel(errStopping) })
+	return ctx, func(cause error) {
+		stop()
+		cancel(cause)
+	}
+}
+
+func namespaceOf(name string) string { return cmp.Or(name, catalog.DefaultNamespace) }
+
+func (f *Frontend) findTopic(namespace, name string) (*catalog.Topic, error) {
+	namespace = namespaceOf(namespace)
+	if topic := catalog.Look(f.View, func(s *catalog.State) *catalog.Topic { return s.Topic(namespace, name) }); topic != nil {
+		return topic, nil
+	}
+	if err := cmp.Or(catalog.CheckName("namespace", namespace), catalog.CheckName("topic", name)); err != nil {
+		return nil, err
+	}
+	if namespace != catalog.DefaultNamespace {
+		return nil, refusal.NotFound.Errorf("namespace %q has no topic %q", namespace, name)
+	}
+	return nil, refusal.NotFound.Errorf("there is no topic %q", name)
+}
+
+func (f *Frontend) findGroup(topic *catalog.Topic, name string) (*catalog.Group, error) {
+	if group := catalog.Look(f.View, func(s *catalog.State) *catalog.Group { return s.Group(topic.GetId(), name) }); group != nil {
+		return group, nil
+	}
+	return nil, cmp.Or(catalog.CheckName("group", name), refusal.NotFound.Errorf("topic %q has no group %q", topic.GetName(), name))
+}
+
+func newTopic(namespace, name string, queues uint32) *catalog.Topic {
+	return &catalog.Topic{Namespace: namespaceOf(namespace), Name: name, Queues: max(queues, 1), Retention: int64(catalog.DefaultRetention)}
+}
+
+func newGroup(topic *catalog.Topic, name string) *catalog.Group {
+	return &catalog.Group{TopicId: topic.GetId(), Name: name, Lease: int64(catalog.DefaultLease)}
+}
+
+// ensureTopic finds a topic, or creates it if that is switched on.
+func (f *Frontend) ensureTopic(ctx context.Context, namespace, name string) (*catalog.Topic, error) {
+	topic, err := f.findTopic(namespace, name)
+	if f.AutoCreate && errors.Is(err, refusal.NotFound) {
+		if topic, err = f.Meta.CreateTopic(ctx, newTopic(namespace, name, 1)); errors.Is(err, refusal.AlreadyExists) {
+			err = nil
+		}
+	}
+	return topic, err
+}
+
+func (f *Frontend) ensureGroup(ctx context.Context, namespace, topicName, name string) (*catalog.Group, error) {
+	if err := catalog.CheckName("group", name); err != nil {
+		return nil, err // before the topic is made for nothing
+	}
+	topic, err := f.ensureTopic(ctx, namespace, topicName)
+	if err != nil {
+		return nil, err
+	}
+	group, err := f.findGroup(topic, name)
+	if f.AutoCreate && errors.Is(err, refusal.NotFound) {
+		if group, err = f.Meta.CreateGroup(ctx, newGroup(topic, name)); errors.Is(err, refusal.AlreadyExists) {
+			err = nil
+		}
+	}
+	return group, err
+}
+
+func (f *Frontend) nextQueue(topic *catalog.Topic) uint32 {
+	return (f.turns[topic.GetId()%uint64(len(f.turns))].Add(1) - 1) % topic.GetQueues()
+}
+
+func checkQueue(topic *catalog.Topic, queue uint32) error {
+	if queue >= topic.GetQueues() {
+		return refusal.Invalid.Errorf("topic %q has no queue %d: its queues are 0 to %d", topic.GetName(), queue, topic.GetQueues()-1)
+	}
+	return nil
+}
+
+func checkDuration(what string, value *durationpb.Duration, limit time.Duration) (time.Duration, error) {
+	duration := value.AsDuration()
+	if duration < 0 || duration > limit {
+		return 0, refusal.Invalid.Errorf("%s of %s is outside the limits of 0 to %s", what, duration, limit)
+	}
+	return duration, nil
+}

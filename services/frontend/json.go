@@ -1,0 +1,43 @@
+package frontend
+
+import (
+	"bytes"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/siltmq/silt/pkg/wire"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// jsonCodec differs from Connect's in three ways. It refuses a field that it does not
+// know, which would otherwise look like a success. It gives bodies as text where it
+// can. And it lets a file that an editor began with a byte order mark be a request.
+type jsonCodec string
+
+func (c jsonCodec) Name() string { return string(c) }
+
+func (jsonCodec) Marshal(value any) ([]byte, error) {
+	message, err := wire.AsMessage(value)
+	if err != nil {
+		return nil, err
+	}
+	if carrier, ok := value.(interface {
+		GetMessages() []*siltv1.StoredMessage
+	}); ok {
+		for _, stored := range carrier.GetMessages() {
+			if m := stored.GetMessage(); len(m.GetBody()) > 0 && utf8.Valid(m.GetBody()) {
+				m.Text, m.Body = string(m.GetBody()), nil
+			}
+		}
+	}
+	return protojson.Marshal(message)
+}
+
+func (jsonCodec) Unmarshal(data []byte, value any) error {
+	message, err := wire.AsMessage(value)
+	if err != nil {
+		return err
+	}
+	return protojson.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), message)
+}

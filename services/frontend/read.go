@@ -1,0 +1,229 @@
+package frontend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/siltmq/silt/pkg/bufpool"
+	"github.com/siltmq/silt/pkg/refusal"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+const (
+	defaultPageMessages = 100
+	pageBytes           = 4 << 20
+	responseBytes       = 1 << 20
+)
+
+// readRequest is either kind of read.
+type readRequest interface {
+	GetNamespace() string
+	GetTopic() string
+	GetFrom() *siltv1.Selection
+	GetCursor() *siltv1.Cursor
+}
+
+// reader goes through a topic's queues, a piece of each in turn.
+type reader struct {
+	shard  cluster.Shard
+	cursor *siltv1.Cursor
+	turn   int
+	// left is how many more messages are wanted.
+	left uint64
+}
+
+func (f *Frontend) newReader(ctx context.Context, request readRequest, most uint64) (*reader, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetTopic())
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{shard: f.Shard, cursor: request.GetCursor(), left: most}
+	queues, _, err := f.Shard.Queues(ctx, topic.GetId(), false)
+	switch {
+	case err != nil:
+	case r.cursor == nil:
+		r.cursor, err = f.newCursor(ctx, topic, queues, request.GetFrom())
+	case request.GetFrom() != nil:
+		err = refusal.Invalid.Errorf("the request has both from and cursor; give one")
+	default:
+		err = checkCursor(topic, queues, r.cursor)
+	}
+	return r, err
+}
+
+func (f *Frontend) newCursor(ctx context.Context, topic *catalog.Topic, queues []*siltv1.Queue, from *siltv1.Selection) (*siltv1.Cursor, error) {
+	cursor := &siltv1.Cursor{TopicId: topic.GetId()}
+	one := from != nil && from.Queue != nil
+	if err := checkQueue(topic, from.GetQueue()); err != nil {
+		return nil, err
+	}
+	var furthest uint64
+	for i, queue := range queues {
+		if one && uint32(i) != from.GetQueue() {
+			continue
+		}
+		offset, err := f.startOffset(ctx, topic, uint32(i), queue, from)
+		if err != nil {
+			return nil, err
+		}
+		furthest = max(furthest, queue.GetEndOffset())
+		// A queue shorter than the others has nothing from that offset yet.
+		cursor.Queues = append(cursor.Queues, &siltv1.QueueCursor{Queue: uint32(i), Offset: offset, End: queue.GetEndOffset()})
+	}
+	if from.GetOffset() > furthest {
+		return nil, refusal.OutOfRange.Errorf("offset %d is past the end, which is %d", from.GetOffset(), furthest)
+	}
+	return cursor, nil
+}
+
+func (f *Frontend) startOffset(ctx context.Context, topic *catalog.Topic, number uint32, queue *siltv1.Queue, from *siltv1.Selection) (uint64, error) {
+	switch start := from.GetStart().(type) {
+	case *siltv1.Selection_Offset:
+		if start.Offset < queue.GetStartOffset() {
+			return 0, refusal.OutOfRange.Errorf("offset %d of queue %d has been removed by retention; the earliest is %d", start.Offset, number, queue.GetStartOffset())
+		}
+		return start.Offset, nil
+	case *siltv1.Selection_Time:
+		if err := start.Time.CheckValid(); err != nil {
+			return 0, refusal.Invalid.Errorf("the time to read from is not valid: %s", err.Error())
+		}
+		return f.Shard.OffsetAt(ctx, topic.GetId(), number, start.Time.AsTime())
+	}
+	if from.GetLatest() {
+		return queue.GetEndOffset(), nil
+	}
+	return queue.GetStartOffset(), nil
+}
+
+func checkCursor(topic *catalog.Topic, queues []*siltv1.Queue, cursor *siltv1.Cursor) error {
+	if cursor.GetTopicId() != topic.GetId() {
+		return refusal.NotFound.Errorf("the cursor is not of topic %q as it is now: the topic that was being read has been deleted", topic.GetName())
+	}
+	for i, position := range cursor.GetQueues() {
+		if err := checkQueue(topic, position.GetQueue()); err != nil {
+			return err
+		}
+		if i > 0 && position.GetQueue() <= cursor.GetQueues()[i-1].GetQueue() || position.GetEnd() > queues[position.GetQueue()].GetEndOffset() {
+			return refusal.Invalid.Errorf("the cursor is not one that this server gave; pass it back unchanged")
+		}
+	}
+	return nil
+}
+
+// next reads up to maxBytes of some queue, into a buffer from bufpool. It gives nothing at the cursor's ends.
+func (r *reader) next(ctx context.Context, maxBytes int) (queue uint32, packed []byte, err error) {
+	positions := r.cursor.GetQueues()
+	for range positions {
+		position := positions[r.turn]
+		if r.turn = (r.turn + 1) % len(positions); r.left == 0 || position.GetOffset() >= position.GetEnd() {
+			continue
+		}
+		from := position.GetOffset()
+		to := from + min(position.GetEnd()-from, r.left)
+		read := cluster.Read{TopicID: r.cursor.GetTopicId(), Queue: position.GetQueue(), From: from, To: to, Horizon: to, MaxBytes: maxBytes}
+		packed, position.Offset, err = r.shard.Read(ctx, read)
+		r.left -= position.GetOffset() - from
+		return position.GetQueue(), packed, err
+	}
+	return 0, nil, nil
+}
+
+// await moves the cursor's ends to the queues', waiting until that gives more to read or wait is closed.
+func (r *reader) await(ctx context.Context, wait <-chan time.Time) error {
+	for watch := false; ; watch = true {
+		queues, changed, err := r.shard.Queues(ctx, r.cursor.GetTopicId(), watch)
+		if err != nil {
+			return err
+		}
+		more := false
+		for _, position := range r.cursor.GetQueues() {
+			position.End = queues[position.GetQueue()].GetEndOffset()
+			more = more || position.GetOffset() < position.GetEnd()
+		}
+		if more {
+			return nil
+		}
+		if !watch {
+			continue
+		}
+		select {
+		case <-changed:
+		case <-wait:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Read implements silt.v1.QueueService.
+func (f *Frontend) Read(ctx context.Context, request *siltv1.ReadRequest) (*siltv1.ReadResponse, error) {
+	wait, err := checkDuration("wait", request.GetWait(), maxWait)
+	if err := errors.Join(err, checkCount(request.GetMaxMessages())); err != nil {
+		return nil, err
+	}
+	ctx, stop := f.untilDrained(ctx)
+	defer stop(nil)
+	r, err := f.newReader(ctx, request, uint64(cmp.Or(request.GetMaxMessages(), defaultPageMessages)))
+	if err == nil {
+		err = r.await(ctx, time.After(wait))
+	}
+	if err != nil {
+		return nil, err
+	}
+	response := &siltv1.ReadResponse{Cursor: r.cursor}
+	for room := pageBytes; room > 0; {
+		queue, packed, err := r.next(ctx, room)
+		if err != nil && len(response.GetMessages()) == 0 {
+			return nil, err
+		}
+		if len(packed) == 0 {
+			break
+		}
+		// The buffer is not handed back, as the response keeps parts of it.
+		if response.Messages, err = unpack(response.Messages, packed, queue); err != nil {
+			return nil, err
+		}
+		room -= len(packed)
+	}
+	return response, nil
+}
+
+// ReadStream implements silt.v1.QueueService.
+func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamRequest, stream *connect.ServerStream[siltv1.ReadStreamResponse]) error {
+	ctx, stop := f.untilDrained(ctx)
+	defer stop(nil)
+	r, err := f.newReader(ctx, request, cmp.Or(request.GetMaxMessages(), math.MaxUint64))
+	if err == nil {
+		err = stream.Send(&siltv1.ReadStreamResponse{Cursor: r.cursor})
+	}
+	for err == nil {
+		response := &siltv1.ReadStreamResponse{}
+		var packed []byte
+		response.Queue, packed, err = r.next(ctx, responseBytes)
+		switch {
+		case err != nil:
+		case len(packed) == 0 && (r.left == 0 || !request.GetFollow()):
+			return nil
+		case len(packed) == 0:
+			err = r.await(ctx, nil)
+		case request.GetPacked():
+			response.Packed = packed
+			err = stream.Send(response)
+		default:
+			if response.Messages, err = unpack(nil, packed, response.GetQueue()); err == nil {
+				err = stream.Send(response)
+			}
+		}
+		bufpool.Put(packed)
+		err = cmp.Or(err, context.Cause(ctx))
+	}
+	return err
+}

@@ -1,0 +1,165 @@
+package frontend
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/siltmq/silt/pkg/bufpool"
+	"github.com/siltmq/silt/pkg/refusal"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+// session is one receive stream. One goroutine takes its requests, one delivers, and one confirms.
+type session struct {
+	*Frontend
+	stream *connect.BidiStream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
+	member cluster.Member
+	packed bool
+
+	sending sync.Mutex
+	// ticket covers every request taken so far.
+	ticket cluster.Ticket
+	// unconfirmed holds the latest request that asked for confirmation, which stands for those before it.
+	unconfirmed chan confirmation
+}
+
+type confirmation struct {
+	serial uint64
+	ticket cluster.Ticket
+}
+
+// ReceiveStream implements silt.v1.QueueService.
+func (f *Frontend) ReceiveStream(ctx context.Context, stream *connect.BidiStream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]) error {
+	running, stop := f.readUntilDrained(ctx)
+	defer stop(nil)
+	first, err := receive(running, stream)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	subscription := first.GetSubscription()
+	if subscription == nil {
+		return refusal.Invalid.Errorf("the first request of a receive stream must have a subscription")
+	}
+	member, lease, err := f.join(running, subscription, true)
+	if err != nil {
+		return err
+	}
+	defer member.Close()
+	s := &session{Frontend: f, stream: stream, member: member, packed: subscription.GetPacked(), unconfirmed: make(chan confirmation, 1)}
+	first.Subscription = nil
+	if err := s.take(first); err != nil {
+		return err
+	}
+	if err := s.send(&siltv1.ReceiveStreamResponse{Lease: durationpb.New(lease)}); err != nil {
+		return err
+	}
+
+	var workers sync.WaitGroup
+	workers.Go(func() { stop(s.deliver(running)) })
+	workers.Go(func() {
+		if err := s.confirmAll(ctx); err != nil {
+			stop(err)
+		}
+	})
+	stop(s.takeAll(running))
+	member.Close()
+	close(s.unconfirmed)
+	workers.Wait()
+	if err := context.Cause(running); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return f.Shard.Await(ctx, s.ticket)
+}
+
+func (s *session) send(response *siltv1.ReceiveStreamResponse) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	return s.stream.Send(response)
+}
+
+func (s *session) takeAll(ctx context.Context) error {
+	for {
+		request, err := receive(ctx, s.stream)
+		if err == nil {
+			err = s.take(request)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) take(request *siltv1.ReceiveStreamRequest) error {
+	if request.GetSubscription() != nil {
+		return refusal.Invalid.Errorf("only the first request of a receive stream may have a subscription")
+	}
+	if err := s.settle(request); err != nil {
+		return err
+	}
+	if request.GetCreditMessages() > 0 || request.GetCreditBytes() > 0 {
+		s.member.Credit(int64(request.GetCreditMessages()), int64(request.GetCreditBytes()))
+	}
+	if request.GetSerial() > 0 {
+		select {
+		case <-s.unconfirmed:
+		default:
+		}
+		s.unconfirmed <- confirmation{serial: request.GetSerial(), ticket: s.ticket}
+	}
+	return nil
+}
+
+func (s *session) settle(request *siltv1.ReceiveStreamRequest) (err error) {
+	if request.GetAck() != nil {
+		if s.ticket, err = s.ack(request.GetAck()); err != nil {
+			return err
+		}
+	}
+	for _, release := range request.GetReleases() {
+		if _, s.ticket, err = s.release(release); err != nil {
+			return err
+		}
+	}
+	if request.GetExtend() != nil {
+		_, s.ticket, err = s.extend(request.GetExtend())
+	}
+	return err
+}
+
+func (s *session) confirmAll(ctx context.Context) error {
+	for next := range s.unconfirmed {
+		if err := s.Shard.Await(ctx, next.ticket); err != nil {
+			return err
+		}
+		if err := s.send(&siltv1.ReceiveStreamResponse{Confirmed: next.serial}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) deliver(ctx context.Context) error {
+	for {
+		leases, packed, err := s.member.Next(ctx, nil)
+		if err != nil {
+			return err
+		}
+		response := &siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed}
+		if !s.packed {
+			response = &siltv1.ReceiveStreamResponse{}
+			response.Messages, err = unpackLeased(leases, packed)
+		}
+		if err == nil {
+			err = s.send(response)
+		}
+		if bufpool.Put(packed); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,254 @@
+// Package journal makes a state machine durable: a commit log, checkpoints, and
+// a bucket to which both move. It also finds a queue's batches in either tier.
+//
+// A segment goes through these steps, in order:
+//  1. It is sealed, and the machine's state at its end is taken.
+//  2. Once it is durable, that checkpoint is saved on disk. Recovery starts after it.
+//  3. Its batches are uploaded, and the manifest on disk names the objects. It may now be evicted.
+//  4. The head names a checkpoint in the bucket that covers it. Garbage may now be deleted.
+package journal
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/siltmq/silt/pkg/commitlog"
+	"github.com/siltmq/silt/pkg/index"
+	"github.com/siltmq/silt/pkg/refusal"
+	"github.com/siltmq/silt/pkg/vfs"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	"github.com/siltmq/silt/tiering"
+)
+
+// Position orders the records of a journal.
+type Position = commitlog.Position
+
+const (
+	// maxSegmentRecords bounds the spans kept in memory, and the time that replay takes.
+	maxSegmentRecords = 1 << 17
+	// A large state is not saved at every seal, but once the log since the last
+	// checkpoint has this many times its bytes, or a record for every so many of them.
+	checkpointAfterTimes    = 16
+	checkpointBytesToRecord = 32
+)
+
+// Machine is the state that a journal keeps durable. The journal calls it during Open, or with its lock held.
+type Machine interface {
+	// Restore takes what Snapshot gave, or nothing for a new journal.
+	Restore(snapshot []byte) error
+	// Replay applies a record. Its bytes are valid only during the call.
+	Replay(Record) error
+	Snapshot() ([]byte, error)
+	// Has reports whether a message exists and has not been discarded.
+	Has(queue, offset uint64) bool
+}
+
+// Environment is what the journals of one process share.
+type Environment struct {
+	Disk   vfs.FS
+	Index  *index.DB
+	Cache  *tiering.Cache
+	Logger *slog.Logger
+	// Address and DiskName tell people, through the head, who has a journal.
+	Address, DiskName string
+	SegmentAge        time.Duration
+	// ReserveBytes is the free space that Admit keeps for acks, offload and deletion.
+	ReserveBytes int64
+}
+
+// Config describes one journal.
+type Config struct {
+	Environment
+	Dir   string
+	Store tiering.Store
+	// StoreID, if set, is the store that the journal must belong to.
+	StoreID string
+	// MustExist refuses to start a new journal when the bucket has none.
+	MustExist              bool
+	SegmentBytes, HotBytes int64
+}
+
+// Journal is an open journal. Its lock guards the machine too.
+type Journal struct {
+	sync.Mutex
+	config  Config
+	machine Machine
+	log     *commitlog.Log
+	archive *tiering.Archive
+	hot     hotIndex
+	space   space
+	owner   *owner
+
+	// The lock guards these.
+	head                []byte
+	discards            map[uint64]*clusterv1.Discard
+	segmentRecords      int
+	sinceCheckpoint     tally
+	lastCheckpointBytes int
+	lastCheckpoint      uint64
+	// due is when the timer will take a checkpoint, or zero.
+	due   time.Time
+	timer *time.Timer
+
+	progress   progress
+	reindexing reindexing
+
+	wantKeeping, wantOffload chan struct{}
+	stop                     context.CancelFunc
+	workers                  sync.WaitGroup
+	// These belong to the offloading goroutine, and then to Close.
+	writer *tiering.Writer
+	// suspect is the last segment whose upload failed.
+	suspect uint64
+}
+
+type tally struct{ bytes, records, discards int }
+
+// Append logs a record and returns the position after it. The caller holds the
+// lock, and applies the record to the machine before its next Append or Unlock.
+func (j *Journal) Append(record Record) (Position, error) {
+	var err error
+	if j.head, err = record.appendHead(j.head[:0]); err != nil {
+		return 0, err
+	}
+	size := len(j.head) + len(record.Batch)
+	if !j.log.Fits(size) || j.segmentRecords >= maxSegmentRecords {
+		if err := j.seal(size); err != nil {
+			return 0, err
+		}
+	}
+	at, err := j.log.Append(j.head, record.Batch)
+	if err != nil {
+		return 0, err
+	}
+	j.track(at, record, size)
+	if j.due.IsZero() {
+		j.CheckpointWithin(j.config.SegmentAge)
+	}
+	return at + Position(commitlog.RecordOverhead+size), nil
+}
+
+// track notes what the journal itself needs of a record, live or replayed.
+func (j *Journal) track(at Position, record Record, size int) {
+	j.segmentRecords++
+	j.sinceCheckpoint.records++
+	j.sinceCheckpoint.bytes += size
+	j.sinceCheckpoint.discards += len(record.Discards)
+	if record.Batch != nil {
+		j.hot.add(at.Segment(), record.Queue, spanOf(at, record.Batch, size))
+	}
+	for _, discard := range record.Discards {
+		j.noteDiscard(discard, at.Segment())
+	}
+}
+
+func (j *Journal) noteDiscard(discard *clusterv1.Discard, segment uint64) {
+	merged := &clusterv1.Discard{
+		Queue: discard.GetQueue(), Below: discard.GetBelow(), Segment: segment,
+		FirstTime: discard.GetFirstTime(), LastTime: discard.GetLastTime(),
+	}
+	if earlier := j.discards[merged.Queue]; earlier != nil && earlier.GetSegment() > j.progress.get().swept {
+		merged.FirstTime = earlier.GetFirstTime()
+	}
+	j.discards[merged.Queue] = merged
+}
+
+// seal ends the active segment, leaving room for a record of size bytes.
+func (j *Journal) seal(size int) error {
+	if err := j.log.Roll(size); errors.Is(err, syscall.ENOSPC) {
+		signal(j.wantKeeping)
+		return refusal.StorageFull.Errorf("the server's disk is full; nothing was stored")
+	} else if err != nil {
+		return err
+	}
+	j.segmentRecords = 0
+	signal(j.wantKeeping)
+	if j.sinceCheckpoint.bytes < checkpointAfterTimes*j.lastCheckpointBytes &&
+		j.sinceCheckpoint.records < j.lastCheckpointBytes/checkpointBytesToRecord {
+		return nil
+	}
+	return j.snapshot()
+}
+
+// snapshot takes the state at the end of the last sealed segment. The active one must be empty.
+func (j *Journal) snapshot() error {
+	state, err := j.machine.Snapshot()
+	if err != nil {
+		return err
+	}
+	checkpoint := &clusterv1.Checkpoint{Segment: j.log.Tail().Segment() - 1, State: state}
+	swept := j.progress.get().swept
+	for queue, discard := range j.discards {
+		if discard.GetSegment() <= swept {
+			delete(j.discards, queue)
+		} else {
+			checkpoint.Discards = append(checkpoint.Discards, discard)
+		}
+	}
+	j.lastCheckpoint, j.lastCheckpointBytes = checkpoint.GetSegment(), len(state)
+	j.sinceCheckpoint = tally{}
+	j.due = time.Time{}
+	j.timer.Stop()
+	j.progress.update(func(s *stage) { s.taken = checkpoint })
+	signal(j.wantKeeping)
+	return nil
+}
+
+// checkpoint seals what has been appended and takes a checkpoint after it.
+func (j *Journal) checkpoint() (err error) {
+	if j.segmentRecords > 0 {
+		err = j.seal(0)
+	}
+	if err == nil && j.lastCheckpoint < j.log.Tail().Segment()-1 {
+		err = j.snapshot()
+	}
+	return err
+}
+
+// CheckpointWithin has what is appended so far sealed and offloaded no later than after delay. The caller holds the lock.
+func (j *Journal) CheckpointWithin(delay time.Duration) {
+	if due := time.Now().Add(delay); j.due.IsZero() || due.Before(j.due) {
+		j.due = due
+		j.timer.Reset(delay)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Tail gives the position after the last record.
+func (j *Journal) Tail() Position { return j.log.Tail() }
+
+// Durable gives the position below which every record survives power loss.
+func (j *Journal) Durable() Position { return j.log.Durable() }
+
+// Changed returns a channel that is closed when Durable next advances.
+func (j *Journal) Changed() <-chan struct{} { return j.log.Changed() }
+
+// Wait returns once the records below position are durable. The caller must not hold the lock.
+func (j *Journal) Wait(ctx context.Context, position Position) error {
+	return j.log.Wait(ctx, position)
+}
+
+// Write returns once every record survives a crash of the process, and starts to make them durable.
+func (j *Journal) Write() error {
+	defer j.log.Hasten()
+	return j.log.Flush()
+}
+
+// Failed is closed once the journal takes no more records. Err then says why.
+func (j *Journal) Failed() <-chan struct{} { return j.log.Failed() }
+
+// Err gives the reason why the journal takes no more records, or nil.
+func (j *Journal) Err() error { return j.log.Err() }
+
+// StoreID names the store that the journal belongs to.
+func (j *Journal) StoreID() string { return j.owner.storeID }

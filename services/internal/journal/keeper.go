@@ -1,0 +1,73 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/siltmq/silt/pkg/commitlog"
+)
+
+// retryPause is the wait after background work has failed.
+const retryPause = time.Second
+
+// keep does the local work that follows a seal, off the reply path and whatever the bucket is doing.
+func (j *Journal) keep(ctx context.Context) {
+	var retry <-chan time.Time
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case <-j.Failed():
+			return
+		case <-j.timer.C:
+			err = j.sealByAge()
+		case <-j.wantKeeping:
+		case <-retry:
+		}
+		// Eviction comes first too, as it may make the room that the rest needs.
+		err = errors.Join(err, j.evict(), j.settleSealed(ctx))
+		if ctx.Err() != nil {
+			return
+		}
+		j.reportKeeping(err)
+		if retry = nil; err != nil {
+			retry = time.After(retryPause)
+		}
+	}
+}
+
+func (j *Journal) sealByAge() (err error) {
+	j.Lock()
+	defer j.Unlock()
+	j.due = time.Time{}
+	// While offload fails, small segments would only pile up. A discard may be what mends it, though.
+	if j.progress.get().offloading == nil || j.sinceCheckpoint.discards > 0 {
+		if err = j.checkpoint(); err == nil {
+			return nil
+		}
+	}
+	j.CheckpointWithin(retryPause)
+	return err
+}
+
+// settleSealed makes the sealed segments durable, indexes them, and saves the latest checkpoint.
+func (j *Journal) settleSealed(ctx context.Context) error {
+	current := j.progress.get()
+	active := j.log.Tail().Segment()
+	if err := j.log.Wait(ctx, commitlog.At(active, 0)); err != nil {
+		return err
+	}
+	if current.taken != current.saved {
+		if err := j.save(checkpointFile, current.taken); err != nil {
+			return err
+		}
+	}
+	err := j.hot.flush(active)
+	if current.taken != current.saved {
+		j.progress.update(func(s *stage) { s.saved = current.taken })
+		signal(j.wantOffload)
+	}
+	return errors.Join(err, j.evict())
+}

@@ -1,0 +1,234 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/commitlog"
+	"github.com/siltmq/silt/pkg/index"
+	"github.com/siltmq/silt/pkg/refusal"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	"github.com/siltmq/silt/tiering"
+)
+
+const (
+	// publishEvery spaces the checkpoints in the bucket while more segments keep coming.
+	publishEvery = 2 * time.Second
+	// restAfter is how long offload stays idle before it gives its buffers back.
+	restAfter = 2 * time.Second
+	// patience is how long a caller who waits for offload puts up with its failing.
+	patience = 3 * time.Second
+)
+
+// offload moves each saved checkpoint, and the segments before it, to the bucket.
+func (j *Journal) offload(ctx context.Context) {
+	var published time.Time
+	pauses := &backoff.ExponentialBackOff{InitialInterval: retryPause, Multiplier: 2, MaxInterval: 30 * retryPause}
+	for {
+		err := j.offloadOnce(ctx, &published)
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, tiering.ErrFenced) || errors.Is(err, errRefused) {
+			j.log.Fail(err)
+			return
+		}
+		j.reportOffloading(err)
+		var retry <-chan time.Time
+		if err == nil {
+			pauses.Reset()
+		} else {
+			retry = time.After(pauses.NextBackOff())
+		}
+		if !j.awaitOffloadWork(ctx, retry) {
+			return
+		}
+	}
+}
+
+func (j *Journal) awaitOffloadWork(ctx context.Context, retry <-chan time.Time) bool {
+	rest := time.After(restAfter)
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-j.Failed():
+			return false
+		case <-j.wantOffload:
+			return true
+		case <-retry:
+			return true
+		case <-rest:
+			if err := j.restWriter(); err != nil {
+				j.config.Logger.Warn("upload buffers were not freed", "error", err)
+			}
+		}
+	}
+}
+
+func (j *Journal) restWriter() error {
+	if j.writer == nil {
+		return nil
+	}
+	return j.writer.Rest()
+}
+
+func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
+	if err := j.startWriting(ctx); err != nil {
+		return err
+	}
+	checkpoint := j.progress.get().saved
+	floors := tiering.FloorsOf(checkpoint.GetDiscards())
+	for segment := j.archive.Manifest().GetOffloaded() + 1; segment <= checkpoint.GetSegment(); segment++ {
+		if err := j.upload(ctx, segment, floors); err != nil {
+			j.suspect = segment
+			return fmt.Errorf("segment %d: %w", segment, err)
+		}
+		signal(j.wantKeeping)
+	}
+	current := j.progress.get()
+	if current.published >= checkpoint.GetSegment() || current.saved != checkpoint && time.Since(*published) < publishEvery {
+		return nil
+	}
+	if err := j.sweep(ctx, checkpoint); err != nil {
+		return err
+	}
+	if err := j.writer.Publish(ctx, checkpoint.GetState()); err != nil {
+		return err
+	}
+	*published = time.Now()
+	j.progress.update(func(s *stage) { s.published = checkpoint.GetSegment() })
+	return nil
+}
+
+// startWriting takes the head, if the bucket was down at the start, and clears up after a crash.
+func (j *Journal) startWriting(ctx context.Context) error {
+	if j.writer != nil {
+		return nil
+	}
+	untilItWorks := tiering.Retry{Report: j.reportOffloading}
+	if j.owner.head == nil {
+		if err := j.owner.reclaim(ctx, untilItWorks, j.archive.Manifest()); err != nil {
+			return err
+		}
+	}
+	writer := j.archive.NewWriter(j.owner.head, untilItWorks, func(manifest *clusterv1.Manifest) error {
+		return j.save(manifestFile, manifest)
+	})
+	if j.owner.crashed {
+		if err := writer.FindAbandoned(ctx); err != nil {
+			return err
+		}
+	}
+	j.writer = writer
+	return nil
+}
+
+// upload puts a segment's batches in the bucket, but for those already discarded.
+func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Floors) error {
+	runs, err := j.runsOf(segment)
+	if err != nil {
+		return err
+	}
+	size := 0
+	for i, run := range runs {
+		first, _ := index.Locate(run.Spans, floors[run.Queue])
+		runs[i].Spans = run.Spans[first:]
+		for _, span := range runs[i].Spans {
+			size += int(span.Size)
+		}
+	}
+	err = j.writer.Upload(ctx, size, func(add func(uint64, batch.Batch) error) error {
+		if size == 0 {
+			return nil
+		}
+		reader, err := j.log.OpenSegment(segment)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		if segment == j.suspect {
+			// Look before uploading, or every retry would leave the part before the damage in the bucket.
+			if err := addRuns(reader, runs, func(uint64, batch.Batch) error { return nil }); err != nil {
+				return err
+			}
+		}
+		return addRuns(reader, runs, add)
+	})
+	if err == nil && size == 0 {
+		return j.retire(segment)
+	}
+	return err
+}
+
+func addRuns(reader *commitlog.Reader, runs []index.Run, add func(uint64, batch.Batch) error) error {
+	for _, run := range runs {
+		var failure error
+		err := visitSpans(reader, run.Queue, run.Spans, func(b batch.Batch) bool {
+			failure = add(run.Queue, b)
+			return failure == nil
+		})
+		if err := errors.Join(err, failure); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *Journal) sweep(ctx context.Context, checkpoint *clusterv1.Checkpoint) error {
+	var discards []*clusterv1.Discard
+	for _, discard := range checkpoint.GetDiscards() {
+		if discard.GetSegment() > j.progress.get().swept {
+			discards = append(discards, discard)
+		}
+	}
+	swept, err := j.writer.Sweep(ctx, discards)
+	if err != nil {
+		return err
+	}
+	if swept.Damage != nil {
+		j.config.Logger.Error("objects listed in a damaged index object cannot be deleted", "error", swept.Damage)
+	}
+	j.progress.update(func(s *stage) { s.swept = checkpoint.GetSegment() })
+	for _, segment := range swept.Emptied {
+		err = errors.Join(err, j.retire(segment))
+	}
+	return err
+}
+
+// Offload returns once every record so far is in the bucket. It gives up if offload keeps failing.
+func (j *Journal) Offload(ctx context.Context) error {
+	j.Lock()
+	err := j.checkpoint()
+	segment := j.lastCheckpoint
+	j.Unlock()
+	if err != nil {
+		return err
+	}
+	var giveUp <-chan time.Time
+	for {
+		current := j.progress.get()
+		if current.published >= segment {
+			return nil
+		}
+		if current.problem() == nil {
+			giveUp = nil
+		} else if giveUp == nil {
+			giveUp = time.After(patience)
+		}
+		select {
+		case <-current.changed:
+		case <-giveUp:
+			return refusal.Unavailable.Errorf("offload is failing: %s", current.problem().Error())
+		case <-j.Failed():
+			return j.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

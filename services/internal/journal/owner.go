@@ -1,0 +1,102 @@
+package journal
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	"github.com/siltmq/silt/tiering"
+)
+
+// errRefused marks a reason why this directory may not serve the journal, however often it asks.
+var errRefused = errors.New("refusing to serve")
+
+// owner keeps the directory's identity and the bucket's head in step, so that
+// only one directory at a time can have records that the bucket lacks.
+type owner struct {
+	config   Config
+	identity *clusterv1.Identity
+	storeID  string
+	// head is nil until it has been claimed.
+	head *tiering.Head
+	// crashed says that the last server here did not stop cleanly.
+	crashed bool
+}
+
+func (o *owner) setState(state clusterv1.Identity_State) error {
+	o.identity.State = state
+	return saveDocument(o.config, identityFile, o.identity)
+}
+
+func (o *owner) owns(head *tiering.Head) bool {
+	return slices.Contains(o.identity.GetOwnerIds(), head.GetOwnerId())
+}
+
+// checkStore refuses a head of another store, and the lack of one that must exist.
+func (o *owner) checkStore(head *tiering.Head) error {
+	switch {
+	case !head.Exists() && (o.config.MustExist || o.identity.GetState() != clusterv1.Identity_STATE_BUILDING):
+		return fmt.Errorf("%w: %s is empty, but this store has been in use; name the bucket that it was used with", errRefused, o.config.Store)
+	case head.Exists() && o.storeID != "" && head.GetStoreId() != o.storeID:
+		return fmt.Errorf("%w: %s belongs to store %s, but %s to store %s; name the bucket that the directory was used with, or an empty directory",
+			errRefused, o.config.Store, head.GetStoreId(), o.config.Dir, o.storeID)
+	}
+	return nil
+}
+
+// isCurrent reports whether the directory, with this manifest, has all that the head knows of.
+func (o *owner) isCurrent(head *tiering.Head, manifest *clusterv1.Manifest) bool {
+	return o.owns(head) && head.GetCheckpointSegment() <= manifest.GetOffloaded()
+}
+
+func (o *owner) inUse(head *tiering.Head) error {
+	return fmt.Errorf("%w: %s is in use by the server at %s with the data directory %s, or that server did not stop cleanly and only its directory has the latest messages; stop it cleanly first",
+		errRefused, o.config.Store, head.GetOwnerAddress(), head.GetDisk())
+}
+
+// reclaim takes the head for a directory that may have records that the bucket lacks.
+func (o *owner) reclaim(ctx context.Context, retry tiering.Retry, manifest *clusterv1.Manifest) error {
+	for {
+		head, err := o.config.Store.ReadHead(ctx, retry)
+		if tiering.IsDamage(err) {
+			return fmt.Errorf("%w: %w", errRefused, err)
+		} else if err != nil {
+			return err
+		}
+		if err := o.checkStore(head); err != nil {
+			return err
+		}
+		if !o.isCurrent(head, manifest) {
+			return fmt.Errorf("%w: %s is behind %s, which the server with the data directory %s has written since; is it a copy or an old backup?",
+				errRefused, o.config.Dir, o.config.Store, head.GetDisk())
+		}
+		// A write from before the crash may land between the read and the claim.
+		if err := o.claim(ctx, retry, head); !errors.Is(err, tiering.ErrFenced) {
+			return err
+		}
+	}
+}
+
+// claim replaces head with one that names this server, in a new epoch.
+func (o *owner) claim(ctx context.Context, retry tiering.Retry, head *tiering.Head) error {
+	// The id is on disk before the head can have it, so a crash cannot lock this directory out.
+	id := rand.Text()
+	o.identity.OwnerIds = append(o.identity.OwnerIds, id)
+	if o.owns(head) {
+		o.identity.OwnerIds = []string{head.GetOwnerId(), id}
+	}
+	if err := o.setState(o.identity.GetState()); err != nil {
+		return err
+	}
+	claimed, err := o.config.Store.WriteHead(ctx, retry, head, func(head *clusterv1.Head) {
+		head.StoreId, head.Epoch, head.Clean = o.storeID, head.GetEpoch()+1, false
+		head.OwnerId, head.OwnerAddress, head.Disk = id, o.config.Address, o.config.DiskName
+	})
+	if err == nil {
+		o.head = claimed
+	}
+	return err
+}

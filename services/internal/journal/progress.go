@@ -1,0 +1,91 @@
+package journal
+
+import (
+	"sync"
+
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+)
+
+// stage is how far the background work has got.
+type stage struct {
+	// taken is the latest checkpoint, and saved the latest that is on disk.
+	taken, saved *clusterv1.Checkpoint
+	// swept and published are segments: the discards up to the one are applied, and the head covers the other.
+	swept, published uint64
+	// The problems are why the two background goroutines are not getting on.
+	keeping, offloading error
+	// changed is closed once this stage is out of date.
+	changed chan struct{}
+}
+
+func (s stage) problem() error {
+	if s.keeping != nil {
+		return s.keeping
+	}
+	return s.offloading
+}
+
+type progress struct {
+	mu    sync.Mutex
+	stage stage
+}
+
+func (p *progress) get() stage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stage
+}
+
+func (p *progress) update(change func(*stage)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.stage)
+	if p.stage.changed != nil {
+		close(p.stage.changed)
+	}
+	p.stage.changed = make(chan struct{})
+}
+
+// report records the outcome of some background work, and logs when it starts or stops failing.
+func (j *Journal) report(work string, slot func(*stage) *error, err error) {
+	var before error
+	j.progress.update(func(s *stage) { before, *slot(s) = *slot(s), err })
+	if before == nil && err != nil {
+		j.config.Logger.Error(work+" is failing, and will be retried", "error", err)
+	} else if before != nil && err == nil {
+		j.config.Logger.Info(work + " works again")
+	}
+}
+
+func (j *Journal) reportKeeping(err error) {
+	j.report("checkpointing", func(s *stage) *error { return &s.keeping }, err)
+}
+
+func (j *Journal) reportOffloading(err error) {
+	j.report("offload", func(s *stage) *error { return &s.offloading }, err)
+}
+
+// Status is what a journal holds, and where.
+type Status struct {
+	// LocalBytes is the log on disk. PendingBytes of it are sealed but not in the bucket, and OpenBytes not sealed.
+	LocalBytes, PendingBytes, OpenBytes       uint64
+	BucketObjects, BucketBytes, ColdReadBytes uint64
+	// Problem is why offload is not getting on, or nil.
+	Problem error
+	Full    bool
+}
+
+// Status takes no lock of the machine's.
+func (j *Journal) Status() Status {
+	status := Status{OpenBytes: uint64(j.log.Tail().Offset()), Problem: j.progress.get().problem(), Full: j.checkRoom() != nil}
+	status.BucketObjects, status.BucketBytes, status.ColdReadBytes = j.archive.Usage()
+	status.LocalBytes = status.OpenBytes
+	offloaded := j.archive.Manifest().GetOffloaded()
+	for _, segment := range j.log.Sealed() {
+		status.LocalBytes += uint64(segment.Size)
+		if segment.Number > offloaded {
+			status.PendingBytes += uint64(segment.Size)
+		}
+	}
+	return status
+}

@@ -1,0 +1,223 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bufpool"
+	"github.com/siltmq/silt/pkg/commitlog"
+	"github.com/siltmq/silt/pkg/index"
+	"github.com/siltmq/silt/pkg/refusal"
+	"github.com/siltmq/silt/tiering"
+)
+
+// fullReindexPause keeps readers of a message that is really lost from rebuilding the index over and over.
+const fullReindexPause = time.Minute
+
+var errNotIndexed = errors.New("no segment or object has it")
+
+// Range is messages of one queue. They must be durable.
+type Range struct {
+	Queue    uint64
+	From, To uint64
+	// Horizon is how far the reader expects to go on, for read-ahead.
+	Horizon uint64
+}
+
+// place is where a message is.
+type place struct {
+	index.Page
+	hot bool
+}
+
+// reindexing remembers the last time that the whole index was built again.
+type reindexing struct {
+	mu   sync.Mutex
+	last time.Time
+}
+
+func (j *Journal) find(queue, offset uint64) (place, bool) {
+	if page, found := j.hot.find(queue, offset); found && j.isLocal(page.Container.Segment) {
+		return place{Page: page, hot: true}, true
+	}
+	page, found := j.archive.Find(queue, offset)
+	return place{Page: page}, found
+}
+
+func (j *Journal) isLocal(segment uint64) bool {
+	return segment > j.archive.Manifest().GetOffloaded() || j.log.IsSealed(segment)
+}
+
+// locate finds a message, mending the index if need be: first where it knows of gaps, then everywhere.
+func (j *Journal) locate(ctx context.Context, queue, offset uint64) (place, error) {
+	if found, ok := j.find(queue, offset); ok {
+		return found, nil
+	}
+	found, err := j.reindexAndFind(ctx, queue, offset, false)
+	if !errors.Is(err, errNotIndexed) || !j.machineHas(queue, offset) {
+		return found, err
+	}
+	j.reindexing.mu.Lock()
+	defer j.reindexing.mu.Unlock()
+	if time.Since(j.reindexing.last) < fullReindexPause {
+		return j.reindexAndFind(ctx, queue, offset, false)
+	}
+	if found, err = j.reindexAndFind(ctx, queue, offset, true); errors.Is(err, errNotIndexed) {
+		j.reindexing.last = time.Now()
+	}
+	return found, err
+}
+
+func (j *Journal) machineHas(queue, offset uint64) bool {
+	j.Lock()
+	defer j.Unlock()
+	return j.machine.Has(queue, offset)
+}
+
+func (j *Journal) reindexAndFind(ctx context.Context, queue, offset uint64, all bool) (place, error) {
+	var failure error
+	for _, reindex := range []func(context.Context, bool) error{j.reindexHot, j.archive.Reindex} {
+		failure = errors.Join(failure, reindex(ctx, all))
+		if found, ok := j.find(queue, offset); ok {
+			return found, nil
+		}
+	}
+	if failure == nil {
+		failure = errNotIndexed
+	}
+	return place{}, failure
+}
+
+// visit gives visit some batches in order, starting with the one that holds r.From, until it returns false.
+// About maxBytes of them are wanted. If it fails, it may have given some first.
+func (j *Journal) visit(ctx context.Context, r Range, maxBytes int, visit func(batch.Batch) bool) error {
+	found, err := j.locate(ctx, r.Queue, r.From)
+	if err != nil {
+		return err
+	}
+	if !found.hot {
+		return j.archive.Visit(ctx, r.Queue, found.Page, r.From, r.Horizon, visit)
+	}
+	err = j.visitHot(found.Page, r, maxBytes, func(b batch.Batch) bool {
+		r.From = b.End()
+		return visit(b)
+	})
+	segment := found.Container.Segment
+	if err == nil || segment > j.archive.Manifest().GetOffloaded() {
+		return err
+	}
+	if j.log.IsSealed(segment) {
+		j.config.Logger.Warn("a local segment cannot be read, so the bucket's copy replaces it", "error", err)
+		if err := j.retire(segment); err != nil {
+			return err
+		}
+	}
+	return j.visit(ctx, r, maxBytes, visit)
+}
+
+func (j *Journal) visitHot(page index.Page, r Range, maxBytes int, visit func(batch.Batch) bool) error {
+	first, _ := index.Locate(page.Spans, r.From)
+	spans := page.Spans[first:]
+	for i, span := range spans {
+		if maxBytes -= int(span.Size); i > 0 && (span.Offset >= r.To || maxBytes < 0) {
+			spans = spans[:i]
+			break
+		}
+	}
+	reader, err := j.log.OpenSegment(page.Container.Segment)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	return visitSpans(reader, r.Queue, spans, visit)
+}
+
+// Read appends to dst, which is nil or from bufpool, the messages of r, packed, as far as they fit in maxBytes but at least one.
+// It returns the offset after the last. It never passes over a message that it cannot read.
+func (j *Journal) Read(ctx context.Context, r Range, maxBytes int, dst []byte) ([]byte, uint64, error) {
+	start, first := len(dst), r.From
+	err := j.visit(ctx, r, maxBytes, func(b batch.Batch) bool {
+		room := maxBytes - (len(dst) - start)
+		if r.From > first && len(b) > room {
+			return false // rather than cut a batch that the next read can take whole
+		}
+		// Room for all that is likely to come, so that it is not moved.
+		likely := int(min(r.To-r.From, uint64(max(room, 0)))) * len(b) / b.Count()
+		dst, r.From = b.AppendRange(bufpool.Grow(dst, min(likely, room)), r.From, r.To, room)
+		return r.From == b.End() && r.From < r.To
+	})
+	if r.From > first {
+		return dst, r.From, nil
+	}
+	return dst, r.From, j.readFailure(ctx, r, err)
+}
+
+// readFailure logs why a read failed, and words it for a client.
+func (j *Journal) readFailure(ctx context.Context, r Range, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if !j.machineHas(r.Queue, r.From) {
+		return refusal.OutOfRange.Errorf("offset %d was removed while it was being read", r.From)
+	}
+	j.config.Logger.Error("a read failed", "queue", fmt.Sprintf("%#x", r.Queue), "offset", r.From, "error", err)
+	switch {
+	case errors.Is(err, commitlog.ErrDamaged), errors.Is(err, commitlog.ErrRetired):
+		return refusal.Damaged.Errorf("the message at offset %d is damaged on the server's disk, and the bucket has no copy; the server's log names the file", r.From)
+	case tiering.IsDamage(err), errors.Is(err, errNotIndexed), err == nil:
+		return refusal.Damaged.Errorf("the message at offset %d is damaged or missing in the bucket; the server's log names the object", r.From)
+	}
+	return refusal.Unavailable.Errorf("the message at offset %d cannot be read now: the bucket or the disk is failing; the server's log has the cause", r.From)
+}
+
+// Extent is a batch's place in its queue.
+type Extent struct {
+	batch.Stamp
+	// End and EndBytes are the offset and the bytes of the batch after it.
+	End, EndBytes uint64
+}
+
+// Search gives the stamp of the first batch of r for which test holds, if there is one. The range
+// starts at a batch. Once test holds for a batch it must hold for all later ones, and for greater ends.
+func (j *Journal) Search(ctx context.Context, r Range, test func(Extent) bool) (first batch.Stamp, found bool, err error) {
+	// before is the last span known to start with a batch that may fail the test.
+	var before Range
+	for low, high := r.From, r.To; low < high; {
+		middle := low + (high-low)/2
+		at, err := j.locate(ctx, r.Queue, middle)
+		if err != nil {
+			return first, false, j.readFailure(ctx, Range{Queue: r.Queue, From: middle}, err)
+		}
+		i, _ := index.Locate(at.Spans, middle)
+		span := at.Spans[i]
+		// Of a block's first batch only the start is known, so try the least end that it could have.
+		extent := Extent{Stamp: span.Stamp, End: span.Offset + 1, EndBytes: span.Bytes + 1}
+		if at.hot {
+			extent.End, extent.EndBytes = span.End(), span.Bytes+uint64(span.Size)
+		}
+		if span.Offset >= r.From && test(extent) {
+			first, found, high = span.Stamp, true, span.Offset
+			continue
+		}
+		if low, before = span.End(), (Range{}); !at.hot {
+			before = Range{Queue: r.Queue, From: max(span.Offset, r.From), To: min(span.End(), r.To)}
+		}
+	}
+	for before.From < before.To {
+		err := j.visit(ctx, before, maxReadBytes, func(b batch.Batch) bool {
+			stamp := b.Stamp()
+			if before.From = b.End(); test(Extent{Stamp: stamp, End: b.End(), EndBytes: stamp.Bytes + uint64(len(b))}) {
+				first, found, before.From = stamp, true, before.To
+			}
+			return before.From < before.To
+		})
+		if err != nil {
+			return first, false, j.readFailure(ctx, before, err)
+		}
+	}
+	return first, found, nil
+}

@@ -1,0 +1,85 @@
+package node
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/commitlog"
+	"github.com/siltmq/silt/pkg/vfs"
+	"github.com/siltmq/silt/tiering/bucket"
+)
+
+// The durability modes.
+const (
+	// DurabilityDisk answers a send after fsync.
+	DurabilityDisk = "disk"
+	// DurabilityBuffered answers a send after the write call.
+	DurabilityBuffered = "buffered"
+)
+
+const minSegmentBytes = 64 << 10
+
+// Config describes a server. Start from DefaultConfig.
+type Config struct {
+	DataDir string
+	// Listen must be a loopback address. Port 0 picks a free port.
+	Listen string
+	// Bucket is a path, s3://BUCKET/PREFIX or http[s]://HOST:PORT/BUCKET/PREFIX. Empty means DataDir/bucket.
+	Bucket     string
+	Durability string
+	// A segment is sealed at SegmentBytes, or SegmentAge after its first record.
+	SegmentBytes int64
+	SegmentAge   time.Duration
+	// HotBytes is how much of the log stays on disk once it is in the bucket.
+	HotBytes int64
+	// ReserveBytes is the free disk space below which sends are refused. Zero means 4 segments and 32 MiB.
+	ReserveBytes int64
+	MaxBodyBytes int
+	// AutoCreate lets a send make its topic, and a receive its topic and group.
+	AutoCreate bool
+	// Profiling serves /debug/pprof/.
+	Profiling bool
+	Logger    *slog.Logger
+
+	// Disk and Store, if set, stand in for the real disk and for Bucket.
+	Disk  vfs.FS
+	Store bucket.Bucket
+}
+
+// DefaultConfig gives a durable server on loopback.
+func DefaultConfig() Config {
+	return Config{
+		DataDir: "./silt-data", Listen: "127.0.0.1:7450", Durability: DurabilityDisk,
+		SegmentBytes: 64 << 20, SegmentAge: time.Minute, HotBytes: 1 << 30,
+		MaxBodyBytes: batch.DefaultMaxBodyBytes, AutoCreate: true, Logger: slog.Default(),
+	}
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.DataDir == "":
+		return fmt.Errorf("--data is empty; name a directory")
+	case c.Durability != DurabilityDisk && c.Durability != DurabilityBuffered:
+		return fmt.Errorf("--durability %q is not supported; use %s or %s", c.Durability, DurabilityDisk, DurabilityBuffered)
+	case c.SegmentBytes < minSegmentBytes || c.SegmentBytes > commitlog.MaxSegmentBytes:
+		return fmt.Errorf("--segment-bytes must be from %s to %s", humanize.IBytes(minSegmentBytes), humanize.IBytes(commitlog.MaxSegmentBytes))
+	case c.MaxBodyBytes < 1 || c.MaxBodyBytes > batch.LargestMaxBodyBytes:
+		return fmt.Errorf("--max-body-bytes must be from 1 B to %s", humanize.IBytes(batch.LargestMaxBodyBytes))
+	case c.SegmentAge <= 0:
+		return fmt.Errorf("--segment-age must be above zero")
+	case c.HotBytes < 0 || c.ReserveBytes < 0:
+		return fmt.Errorf("--hot-bytes and --reserve-bytes cannot be negative")
+	}
+	return nil
+}
+
+func (c *Config) reserveBytes() int64 {
+	if c.ReserveBytes > 0 {
+		return c.ReserveBytes
+	}
+	return 4*c.SegmentBytes + 32<<20
+}

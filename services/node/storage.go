@@ -1,0 +1,152 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/siltmq/silt/pkg/index"
+	"github.com/siltmq/silt/pkg/vfs"
+	"github.com/siltmq/silt/services/broker"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/journal"
+	"github.com/siltmq/silt/services/meta"
+	"github.com/siltmq/silt/tiering"
+	"github.com/siltmq/silt/tiering/drivers"
+)
+
+const (
+	// The journals' directories, and their prefixes in the bucket.
+	metaPath  = "meta"
+	shardPath = "shards/0"
+
+	metaSegmentBytes = 1 << 20
+	coldCacheBytes   = 32 << 20
+)
+
+// storage is everything of a node that has files open.
+type storage struct {
+	lock   *flock.Flock
+	index  *index.DB
+	cache  *tiering.Cache
+	meta   *meta.Service
+	view   catalog.View
+	broker *broker.Broker
+}
+
+func openStorage(ctx context.Context, config Config, address string) (*storage, error) {
+	s := &storage{cache: tiering.NewCache(coldCacheBytes)}
+	if err := s.open(ctx, config, address); err != nil {
+		_ = s.closeAfterFailedStart(ctx) // the first error is the cause
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *storage) open(ctx context.Context, config Config, address string) error {
+	dir, err := filepath.Abs(config.DataDir)
+	if err != nil {
+		return err
+	}
+	indexDir := ""
+	if config.Disk == nil {
+		config.Disk, indexDir = vfs.OS, filepath.Join(dir, "index")
+		if err := s.lockDir(dir); err != nil {
+			return err
+		}
+	}
+	if config.Store == nil {
+		if config.Store, err = drivers.Open(ctx, cmp.Or(config.Bucket, filepath.Join(dir, "bucket"))); err != nil {
+			return err
+		}
+	}
+	if s.index, err = index.Open(indexDir, config.Logger); err != nil {
+		return fmt.Errorf("open the index: %w", err)
+	}
+	host, _ := os.Hostname() // only people read it
+	environment := journal.Environment{
+		Disk: config.Disk, Index: s.index, Cache: s.cache, Address: address, DiskName: host + ":" + dir,
+		SegmentAge: config.SegmentAge, ReserveBytes: config.reserveBytes(),
+	}
+	return s.openServices(ctx, config, func(path string) journal.Config {
+		environment.Logger = config.Logger.With("journal", path)
+		return journal.Config{
+			Environment: environment, Dir: filepath.Join(dir, path), Store: tiering.Store{Bucket: config.Store, Prefix: path + "/"},
+			SegmentBytes: config.SegmentBytes, HotBytes: config.HotBytes,
+		}
+	})
+}
+
+func (s *storage) lockDir(dir string) error {
+	if err := vfs.OS.MkdirAll(dir); err != nil {
+		return err
+	}
+	s.lock = flock.New(filepath.Join(dir, "lock"))
+	locked, err := s.lock.TryLock()
+	if err == nil && !locked {
+		err = fmt.Errorf("another server is using the data directory %s", dir)
+	}
+	return err
+}
+
+func (s *storage) openServices(ctx context.Context, config Config, journalAt func(path string) journal.Config) (err error) {
+	metaJournal := journalAt(metaPath)
+	metaJournal.SegmentBytes, metaJournal.HotBytes = min(config.SegmentBytes, metaSegmentBytes), 0
+	if s.meta, err = meta.Open(ctx, metaJournal); err != nil {
+		return err
+	}
+	if err := s.meta.Watch(ctx, &s.view); err != nil {
+		return err
+	}
+	shardJournal := journalAt(shardPath)
+	shardJournal.StoreID = s.meta.Journal().StoreID()
+	shardJournal.MustExist = catalog.Look(&s.view, func(state *catalog.State) bool { return state.Shards > 0 })
+	s.broker, err = broker.Open(ctx, broker.Config{Journal: shardJournal, Meta: s.meta, View: &s.view, Buffered: config.Durability == DurabilityBuffered})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(s.meta.AddShard(ctx, 0), s.meta.Watch(ctx, s.broker)); err != nil {
+		return err
+	}
+	s.broker.Start()
+	return nil
+}
+
+// closeAfterFailedStart lets go of the catalog if it was free before, so that a failed start ties the store to no directory.
+func (s *storage) closeAfterFailedStart(ctx context.Context) error {
+	var err error
+	if s.broker != nil {
+		err = s.broker.Close(ctx, false)
+	}
+	if s.meta != nil {
+		err = errors.Join(err, s.meta.Journal().Close(ctx, s.broker == nil && !s.meta.Journal().Crashed()))
+	}
+	return errors.Join(err, s.closeShared())
+}
+
+// close releases the catalog only after the shard, so that the catalog's head speaks for the whole store.
+func (s *storage) close(ctx context.Context) error {
+	failure := cmp.Or(s.meta.Journal().Err(), s.broker.Journal().Err())
+	err := cmp.Or(failure, s.broker.Close(ctx, failure == nil))
+	if err = cmp.Or(err, s.meta.Journal().Close(ctx, err == nil)); err != nil {
+		err = fmt.Errorf("the stop was not clean, so the next start needs this data directory: %w", err)
+	}
+	return errors.Join(err, s.closeShared())
+}
+
+func (s *storage) closeShared() error {
+	var err error
+	s.cache.Close()
+	if s.index != nil {
+		err = s.index.Close()
+	}
+	if s.lock != nil {
+		err = errors.Join(err, s.lock.Close())
+	}
+	return err
+}
