@@ -63,7 +63,7 @@ func (s *Session) startConsumer(ctx context.Context) {
 	})
 }
 
-// Close reports any failure in the background or any count that does not match, and deletes the topic.
+// Close reports any failure in the background or any count that does not match, and closes the client.
 func (s *Session) Close(ctx context.Context) error {
 	if s.consumer != nil {
 		s.consumer.stop()

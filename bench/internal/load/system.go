@@ -30,7 +30,7 @@ type Client interface {
 	Post(ctx context.Context, bodies [][]byte) error
 	// Consume consumes and acknowledges messages, counting them in the tally, until ctx ends.
 	Consume(ctx context.Context) error
-	// Close checks the topic where it can, deletes it and disconnects.
+	// Close checks the topic where it can, gives it up and disconnects.
 	Close(ctx context.Context) error
 }
 

@@ -21,7 +21,7 @@ var tables = []table{
 	{"Rates", Rate, []Metric{ServerCPU, ClientCPU, OffloadWait, PeakRSS}},
 	{"Latency of a send", P50, []Metric{P99, ServerCPU, ClientCPU, ReplayPace, PeakRSS}},
 	{"Disk, bucket and cold replay", Bandwidth, []Metric{MinIOPerGiB, ServerPerGiB, ClientPerGiB, Cores, ColdShare, PeakRSS}},
-	{"Memory", RSS, nil},
+	{"Memory, highest reading", RSS, nil},
 	{"Time to ready", Ready, []Metric{History}},
 }
 
@@ -60,7 +60,7 @@ func (t table) markdown(rows []*Row) string {
 		if !ok {
 			continue
 		}
-		line := []string{row.Workload, "", row.System, number(lead.Median), number(lead.Min) + "–" + number(lead.Max)}
+		line := []string{row.Workload, "", row.System, row.cell(t.lead), number(lead.Min) + "–" + number(lead.Max)}
 		if row.Size > 0 {
 			line[1] = fmt.Sprintf("%d B", row.Size)
 		}
@@ -77,7 +77,7 @@ func (r *Row) cell(metric Metric) string {
 	switch {
 	case !ok:
 		return ""
-	case metric == PeakRSS:
+	case metric == PeakRSS || metric == RSS:
 		return number(spread.Max)
 	case metric == P99:
 		return fmt.Sprintf("%s (%s–%s)", number(spread.Median), number(spread.Min), number(spread.Max))

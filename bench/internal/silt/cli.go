@@ -87,7 +87,7 @@ func (t cliTrial) round(ctx context.Context, topic string, sendKey, recvKey repo
 	if difference, err := proc.Command(ctx, "cmp", t.input, t.output).CombinedOutput(); err != nil {
 		return nil, nil, fmt.Errorf("compare what silt recv printed with what was sent: %w: %s", err, difference)
 	}
-	return sent, received, t.checkAndDelete(ctx, topic, t.lines, true)
+	return sent, received, t.finishTopic(ctx, topic, t.lines, true)
 }
 
 // time measures a command from its start until it has exited and offload has caught up.

@@ -3,7 +3,6 @@ package silt
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/siltmq/silt/bench/internal/load"
 	"github.com/siltmq/silt/pkg/client"
@@ -64,35 +63,7 @@ func (c *sdkClient) Close(ctx context.Context) error {
 	if err := errors.Join(c.producer.Close(), c.server.checkRunning()); err != nil {
 		return err
 	}
-	return c.server.checkAndDelete(ctx, c.topic, c.tally.Acked.Load(), c.consumed)
-}
-
-// stored gives the number of messages that a topic has ever taken.
-func (v *server) stored(ctx context.Context, topic string) (int64, error) {
-	response, err := v.client.Admin().GetTopic(ctx, &siltv1.GetTopicRequest{Name: topic})
-	var count int64
-	for _, queue := range response.GetTopic().GetQueues() {
-		count += int64(queue.GetEndOffset())
-	}
-	return count, err
-}
-
-// checkAndDelete asks the server whether it has the messages that were sent and, if they
-// were consumed, an ack of each. It then deletes the topic.
-func (v *server) checkAndDelete(ctx context.Context, topic string, sent int64, consumed bool) error {
-	stored, err := v.stored(ctx, topic)
-	if err == nil && stored != sent {
-		err = fmt.Errorf("%d messages were acknowledged and the topic has %d", sent, stored)
-	}
-	if err == nil && consumed {
-		var response *siltv1.GetGroupResponse
-		response, err = v.client.Admin().GetGroup(ctx, &siltv1.GetGroupRequest{Topic: topic, Name: groupName})
-		if lag := response.GetGroup().GetLag(); lag != 0 {
-			err = fmt.Errorf("all %d messages were consumed, and the server has no ack of %d", sent, lag)
-		}
-	}
-	_, deleteErr := v.client.Admin().DeleteTopic(ctx, &siltv1.DeleteTopicRequest{Name: topic})
-	return errors.Join(err, deleteErr)
+	return c.server.finishTopic(ctx, c.topic, c.tally.Acked.Load(), c.consumed)
 }
 
 // fill sends so many bytes of bodies to a new topic, which it leaves open.

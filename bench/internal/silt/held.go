@@ -11,9 +11,6 @@ import (
 	"github.com/siltmq/silt/bench/internal/report"
 )
 
-// segmentBytes is the server's default.
-const segmentBytes = 64 * report.MiB
-
 // MeasureHeld measures workloads with the bucket paused, on a log of hotBytes that has been
 // written and offloaded once, so that every new segment is a recycled one.
 func (s Suite) MeasureHeld(ctx context.Context, workloads []load.Workload, hotBytes int64) error {
@@ -41,6 +38,9 @@ func (v *server) holdingOffload(ctx context.Context, store *objectStore, key rep
 	before, err := v.status(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if int64(before.GetLocalBytes()) < v.hotBytes-2*segmentBytes {
+		return nil, fmt.Errorf("the log has only %s, so it is not recycling segments", humanize.IBytes(before.GetLocalBytes()))
 	}
 	defer func() { err = errors.Join(err, store.Resume()) }()
 	if err := errors.Join(store.emptyTrash(), store.Pause()); err != nil {

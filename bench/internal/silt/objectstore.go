@@ -40,7 +40,10 @@ func (s Suite) serveOnMinIO(ctx context.Context, system string, hotBytes int64, 
 		return err
 	}
 	flags := []string{"--bucket", store.Location("bench"), "--hot-bytes", strconv.FormatInt(hotBytes, 10)}
-	return s.serve(ctx, system, flags, store.Env(), func(v *server) error { return use(v, store) })
+	return s.serve(ctx, system, flags, store.Env(), func(v *server) error {
+		v.hotBytes = hotBytes
+		return use(v, store)
+	})
 }
 
 // emptyTrash frees the space of deleted objects, which MinIO would keep for minutes: long enough to fill the disk.

@@ -88,12 +88,12 @@ func (r *restarts) timeStart(ctx context.Context, workload string, survivor *loa
 		sample[report.History] += float64(topic.GetBytes()) / report.MiB
 	}
 	if survivor != nil {
-		stored, err := v.stored(ctx, survivor.Topic)
+		topic, err := v.topic(ctx, survivor.Topic)
 		if err != nil {
 			return err
 		}
-		if stored < survivor.Acked() {
-			return fmt.Errorf("%d messages were acknowledged before kill -9, and %d are left", survivor.Acked(), stored)
+		if stored(topic) < survivor.Acked() {
+			return fmt.Errorf("%d messages were acknowledged before kill -9, and %d are left", survivor.Acked(), stored(topic))
 		}
 	}
 	_, err = v.client.Send(ctx, "ready", client.Message{Body: []byte("ready")})

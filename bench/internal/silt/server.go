@@ -20,6 +20,12 @@ import (
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
+// The server's defaults.
+const (
+	segmentBytes    = 64 * report.MiB
+	defaultHotBytes = report.GiB
+)
+
 // server is a `silt serve` process.
 type server struct {
 	suite      Suite
@@ -27,6 +33,9 @@ type server struct {
 	url        string
 	readyAfter time.Duration
 	client     *client.Client
+	hotBytes   int64
+	// finished lists the topics that are no longer in use, oldest first.
+	finished []*siltv1.Topic
 
 	cmd     *exec.Cmd
 	exited  chan struct{}
@@ -52,7 +61,7 @@ func (s Suite) start(ctx context.Context, system string, flags, env []string) (*
 		return nil, err
 	}
 	// The server outlives ctx, so that its clients can close.
-	v := &server{suite: s, name: system, cmd: s.command(context.WithoutCancel(ctx), args...), exited: make(chan struct{})}
+	v := &server{suite: s, name: system, hotBytes: defaultHotBytes, cmd: s.command(context.WithoutCancel(ctx), args...), exited: make(chan struct{})}
 	v.cmd.Env, v.cmd.Stderr = append(v.cmd.Env, env...), log
 	started := time.Now()
 	if err := v.cmd.Start(); err != nil {
