@@ -76,7 +76,7 @@ func (s *Shard) cursorOf(r *siltv1.Range) (*cursor, error) {
 	}
 	c := s.cursor(r.GetGroupId(), r.GetQueue())
 	if c == nil || r.GetCount() == 0 || r.GetOffset() >= c.queue().durable.Offset || c.queue().durable.Offset-r.GetOffset() < uint64(r.GetCount()) {
-		return nil, refusal.Invalid.Errorf("queue %d has no %d messages from offset %d", r.GetQueue(), r.GetCount(), r.GetOffset())
+		return nil, refusal.Invalid.Errorf("the range at offset %d with count %d is not within queue %d", r.GetOffset(), r.GetCount(), r.GetQueue())
 	}
 	return c, nil
 }

@@ -66,7 +66,7 @@ func (ps producers) check(queue uint64, b batch.Batch) (offset uint64, repeated 
 		i--
 	}
 	if i < 0 || origin.Sequence+uint64(b.Count()) > p.next {
-		return 0, false, refusal.Invalid.Errorf("sequence %d is already used, and not by one of its producer's last %d batches", origin.Sequence, rememberedBatches)
+		return 0, false, refusal.Invalid.Errorf("sequence %d is already used, but the batch repeats none of its producer's last %d", origin.Sequence, rememberedBatches)
 	}
 	return p.offsets[i] + origin.Sequence - p.sequences[i], true, nil
 }
