@@ -101,7 +101,7 @@ func TestCreditInBytesLeavesTheRestToOthers(t *testing.T) {
 		must(a.Send(t.Context(), &siltv1.SendRequest{Topic: "t", Message: &siltv1.Message{Body: make([]byte, 1<<20)}}))(t)
 	}
 	stream := must(a.ReceiveStream(t.Context()))(t)
-	defer stream.CloseRequest()
+	defer func() { require.NoError(t, stream.CloseRequest()) }()
 	require.NoError(t, stream.Send(&siltv1.ReceiveStreamRequest{Subscription: &siltv1.Subscription{Topic: "t", Group: "g"}, CreditMessages: 100, CreditBytes: 500_000}))
 	must(stream.Receive())(t)
 	require.Len(t, must(stream.Receive())(t).GetMessages(), 1)

@@ -19,7 +19,7 @@ func TestCheckName(t *testing.T) {
 	}
 	for name, cause := range map[string]string{
 		"": "empty", "a\x00b": "control", "a\nb": "control", "a\r": "control", "\x1b[2J": "control", "\uFEFForders": "control", "a\u202eb": "control",
-		" a": "white space", "a\u3000": "white space", "\xff": "UTF-8", "a\uFFFD": "UTF-8", strings.Repeat("订", 86): "limit of 255 bytes",
+		"\u00a0a": "white space", "a\u3000": "white space", "\xff": "UTF-8", "a\uFFFD": "UTF-8", strings.Repeat("订", 86): "limit of 255 bytes",
 	} {
 		err := catalog.CheckName("topic", name)
 		require.ErrorContains(t, err, cause, name)

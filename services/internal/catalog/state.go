@@ -15,10 +15,12 @@ import (
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
 
-// The catalog's entries and changes.
 type (
-	Topic  = clusterv1.Topic
-	Group  = clusterv1.Group
+	// Topic is a topic's entry.
+	Topic = clusterv1.Topic
+	// Group is a group's entry.
+	Group = clusterv1.Group
+	// Change is one step of the catalog.
 	Change = clusterv1.CatalogChange
 )
 
