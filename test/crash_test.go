@@ -54,7 +54,7 @@ func (s *server) createGroupWithTopic(topic, group string) {
 }
 
 func runLoadUnderKills(s *server) *load {
-	kills := 25
+	kills := 40
 	if testing.Short() {
 		kills = 5
 	}

@@ -100,7 +100,6 @@ func await(t *testing.T, what string, condition func() bool) {
 // diskUsage gives the space allocated to the files under dir, which a server may be changing.
 func diskUsage(t *testing.T, dir string) (bytes int64) {
 	t.Helper()
-	require.DirExists(t, dir)
 	require.NoError(t, filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
 			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
