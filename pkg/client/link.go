@@ -72,7 +72,7 @@ func (l *link) open() {
 	calls := &http.Client{Transport: l.transport(&http1)}
 	l.calls = siltv1connect.NewQueueServiceClient(calls, l.url, options)
 	l.admin = siltv1connect.NewAdminServiceClient(calls, l.url, options)
-	l.streams = siltv1connect.NewQueueServiceClient(&http.Client{Transport: l.transport(&http2)}, l.url, options)
+	l.streams = siltv1connect.NewQueueServiceClient(joiningClient{&http.Client{Transport: l.transport(&http2)}}, l.url, options)
 }
 
 func (l *link) transport(protocols *http.Protocols) *http.Transport {

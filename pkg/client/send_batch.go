@@ -30,6 +30,7 @@ type outgoing struct {
 	callbacks []callback
 	// unattended says that nobody waits for some message, so Flush must report a failure.
 	unattended bool
+	waiters    int
 	endsSweep  bool
 	written    bool
 	settled    bool
@@ -58,10 +59,9 @@ func (b *outgoing) fits(body []byte, attributes batch.Encoded) bool {
 func (b *outgoing) add(body []byte, attributes batch.Encoded, caller interest) place {
 	index := b.builder.Count()
 	b.builder.Add(body, attributes)
-	switch {
-	case !caller.waits:
+	if !caller.waits {
 		b.unattended = true
-	case b.outcome.known == nil:
+	} else if b.waiters++; b.waiters == 1 {
 		b.outcome.known = make(chan struct{})
 	}
 	if caller.callback != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
@@ -126,6 +127,13 @@ func writeBatches(send func(*siltv1.SendStreamRequest) error, destinations []*si
 func (s *sender) nextRequest() (destinations []*siltv1.Destination, batches []batch.Batch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.wokeCrowd {
+		// Let the others run first, so that they share a batch with the one that was quickest.
+		s.wokeCrowd = false
+		s.mu.Unlock()
+		runtime.Gosched()
+		s.mu.Lock()
+	}
 	if s.draining {
 		if len(s.inFlight) > 0 {
 			return nil, nil

@@ -16,9 +16,10 @@ const (
 	// A message and a batch count this much besides their bytes.
 	messageCost, batchCost = 16, 1 << 10
 	fullBatchBytes         = 512 << 10
-	// maxSweeps is how many rounds of partly filled batches may be unanswered. While
-	// that many are, messages gather, so the server's pace sets the size of batches.
-	maxSweeps = 2
+	// maxSweeps is how many rounds of partly filled batches may be unanswered. While that many
+	// are, messages gather, so the server's pace sets the size of batches. A second round
+	// would split waiting senders into two groups that each wait out the other's fsync.
+	maxSweeps = 1
 )
 
 // sender gathers messages into batches, and sees each batch to its outcome.
@@ -46,6 +47,8 @@ type sender struct {
 	retired      uint64
 	pendingBytes int
 	sweeps       int
+	// wokeCrowd says that an answer has just woken several callers, who are likely to send again.
+	wokeCrowd bool
 	// failure is for the next Flush.
 	failure error
 	flight
@@ -239,6 +242,7 @@ func (s *sender) retire() {
 		}
 		if b.outcome.known != nil {
 			close(b.outcome.known)
+			s.wokeCrowd = s.wokeCrowd || b.waiters > 1
 		}
 		bufpool.Put(b.packed)
 		if len(b.callbacks) > 0 {
