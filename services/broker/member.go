@@ -18,8 +18,9 @@ import (
 const (
 	// grantBytes is about the most that a member is granted before it is sent, so that one on a slow link hoards little.
 	grantBytes = 4 << 20
-	// sessionResponseBytes is about the most that a session is sent at once.
+	// These are about the most that a session and a poll are sent at once.
 	sessionResponseBytes = 1 << 20
+	pollResponseBytes    = 2 << 20
 )
 
 var errLeft = refusal.Unavailable.Errorf("the consumer has left its group")
@@ -134,7 +135,7 @@ func (m *member) grants() ([]*siltv1.Lease, int, error) {
 		m.ask(s)
 		m.broker.carryOut()
 	}
-	room := int64(grantBytes)
+	room := int64(pollResponseBytes)
 	if m.session {
 		room = min(m.bytes, sessionResponseBytes)
 	}

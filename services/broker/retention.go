@@ -16,10 +16,16 @@ const (
 	retentionPeriod = 500 * time.Millisecond
 	pausePerTopic   = 100 * time.Microsecond
 	topicsPerLock   = 1024
+	failedTrimPause = 5 * time.Second
 )
 
-// attempt is what a search for something to trim depends on, apart from the time.
-type attempt struct{ start, end, ackedBelow uint64 }
+// attempt is a search for something to trim that found nothing, or failed.
+type attempt struct {
+	// searched is what the search depended on, apart from the time.
+	searched [3]uint64
+	// retryAt is set if it failed.
+	retryAt time.Time
+}
 
 // retain removes the messages that their topics' settings no longer keep.
 func (b *Broker) retain(ctx context.Context) {
@@ -48,14 +54,18 @@ func (b *Broker) retain(ctx context.Context) {
 func (b *Broker) trimAll(ctx context.Context, cuts []shard.Cut, before map[uint64]attempt) map[uint64]attempt {
 	fruitless := map[uint64]attempt{}
 	for _, cut := range cuts {
-		now := attempt{start: cut.Start.Offset, end: cut.End.Offset, ackedBelow: cut.AckedBelow}
-		if cut.IsPastMaxAge() || before[cut.Queue] != now {
-			// The journal has logged why a search failed, and the next round tries again.
-			if trimmed, err := b.trim(ctx, cut); trimmed || err != nil {
-				continue
-			}
+		last, next := before[cut.Queue], attempt{searched: [3]uint64{cut.Start.Offset, cut.End.Offset, cut.AckedBelow}}
+		if time.Now().Before(last.retryAt) || last == next && !cut.IsPastMaxAge() {
+			fruitless[cut.Queue] = last
+			continue
 		}
-		fruitless[cut.Queue] = now
+		trimmed, err := b.trim(ctx, cut)
+		if err != nil {
+			next.retryAt = time.Now().Add(failedTrimPause) // the journal has logged why
+		}
+		if !trimmed || err != nil {
+			fruitless[cut.Queue] = next
+		}
 	}
 	return fruitless
 }

@@ -2,6 +2,8 @@ package frontend_test
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +55,28 @@ func TestGroupSettings(t *testing.T) {
 		require.Len(t, got, 1)
 		require.Equal(t, attempt+1, got[0].GetAttempt())
 	}
+}
+
+func TestATopicIsUsableOnceItCanBeFound(t *testing.T) {
+	a := start(t, connect.WithGRPC())
+	var working errgroup.Group
+	for range 4 {
+		working.Go(func() error {
+			for i := 0; i < 100; {
+				_, err := a.GetTopic(t.Context(), &siltv1.GetTopicRequest{Name: strconv.Itoa(i)})
+				if err == nil {
+					i++
+				} else if !strings.Contains(err.Error(), "there is no topic") {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	for i := range 100 {
+		a.send(strconv.Itoa(i), 0, 1)
+	}
+	require.NoError(t, working.Wait())
 }
 
 func TestListingsArePagedInOrder(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
-	"github.com/siltmq/silt/pkg/wire"
 	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
@@ -25,7 +24,7 @@ func (f *Frontend) Register(mux *http.ServeMux) {
 	// A request may be larger than its batch: base64 and JSON escapes make it so.
 	limit := connect.WithReadMaxBytes(2 * batch.MaxBytes(f.MaxBodyBytes))
 	options := connect.WithHandlerOptions(limit,
-		connect.WithCodec(wire.Codec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithCodec(protoCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		// Clients offer gzip by default, and it is slower than any network that Silt is on.
 		connect.WithCompressMinBytes(math.MaxInt),
 		connect.WithInterceptors(errorMapper{f}))

@@ -39,5 +39,23 @@ func (jsonCodec) Unmarshal(data []byte, value any) error {
 	if err != nil {
 		return err
 	}
+	if len(data) > maxValues && countJSONValues(data) > maxValues {
+		return errTooManyValues
+	}
 	return protojson.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), message)
+}
+
+// countJSONValues counts the commas and opening brackets outside strings: one of them comes before each member and item.
+func countJSONValues(data []byte) (count int) {
+	for i, inString := 0, false; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case c == '\\':
+			i++
+		case !inString && (c == ',' || c == '{' || c == '['):
+			count++
+		}
+	}
+	return count
 }

@@ -52,6 +52,26 @@ func FuzzPageToken(f *testing.F) {
 	})
 }
 
+// FuzzCountValues checks that neither count is below the number of messages that decoding makes.
+func FuzzCountValues(f *testing.F) {
+	f.Add([]byte(`{"batches":[{"topic":"a\",\\","messages":[{},{"text":"{"}]}]}`))
+	f.Add([]byte{0x0a, 4, 0x1a, 0, 0x1a, 0})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var request siltv1.SendStreamRequest
+		counted := countValues(data, request.ProtoReflect().Descriptor())
+		if jsonCodec("json").Unmarshal(data, &request) == nil {
+			counted = countJSONValues(data)
+		} else if (protoCodec{}).Unmarshal(data, &request) != nil {
+			return
+		}
+		made := len(request.GetBatches())
+		for _, plain := range request.GetBatches() {
+			made += len(plain.GetMessages())
+		}
+		require.GreaterOrEqual(t, counted, made)
+	})
+}
+
 // FuzzPlainMessage checks that whatever the door packs, the server admits and gives back unchanged.
 func FuzzPlainMessage(f *testing.F) {
 	f.Add([]byte(`{"body":"AAE=","id":"i","tag":"标签","keys":["k"],"properties":{"a":""},"typedProperties":{"n":{"intValue":"-3"},"b":{"bytesValue":""}}}`))
@@ -67,7 +87,7 @@ func FuzzPlainMessage(f *testing.F) {
 			return
 		}
 		require.NoError(t, packed.Admit(batch.DefaultMaxBodyBytes))
-		stored, err := unpack(nil, packed, 0)
+		stored, err := gatherPlain(nil, packed, fromQueue(0))
 		require.NoError(t, err)
 		sent.Id, sent.Body, sent.Text = ids[0], append(sent.Body, sent.GetText()...), ""
 		require.True(t, proto.Equal(&sent, stored[0].GetMessage()), "sent %v, got %v", &sent, stored[0].GetMessage())

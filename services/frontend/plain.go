@@ -110,49 +110,86 @@ func setProperty(message *siltv1.Message, name string, value any) {
 	message.TypedProperties[name] = typed
 }
 
-// unpack appends the messages of packed batches from one queue to dst. Their bodies are parts of packed.
-func unpack(dst []*siltv1.StoredMessage, packed []byte, queue uint32) ([]*siltv1.StoredMessage, error) {
+// unpack gives visit each message of packed batches. Their bodies are parts of packed.
+func unpack(packed []byte, visit func(*siltv1.StoredMessage) error) error {
 	for len(packed) > 0 {
 		b, rest, err := batch.Cut(packed)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		stamp, origin, contents := b.Stamp(), b.Origin(), b.Contents()
 		stored := timestamppb.New(time.Unix(0, stamp.Time))
 		for i := range b.Count() {
-			body, encoded := contents.At(i)
-			attributes, err := encoded.Decode()
+			message, err := join(contents.At(i))
 			if err != nil {
-				return nil, err
+				return err
 			}
-			message := &siltv1.Message{Body: body, Id: attributes.ID, Tag: attributes.Tag, Keys: attributes.Keys}
 			if message.GetId() == "" {
 				message.Id = origin.MessageID(i)
 			}
-			for name, value := range attributes.Properties {
-				setProperty(message, name, value)
+			if err := visit(&siltv1.StoredMessage{Message: message, Offset: new(stamp.Offset + uint64(i)), Time: stored}); err != nil {
+				return err
 			}
-			dst = append(dst, &siltv1.StoredMessage{Message: message, Queue: &queue, Offset: new(stamp.Offset + uint64(i)), Time: stored})
 		}
 		packed = rest
 	}
-	return dst, nil
+	return nil
 }
 
-// unpackLeased is unpack for a delivery: each message also gets its queue, receipt and attempt.
-func unpackLeased(leases []*siltv1.Lease, packed []byte) ([]*siltv1.StoredMessage, error) {
-	messages, err := unpack(nil, packed, 0)
-	if err != nil {
-		return nil, err
+// join undoes split.
+func join(body []byte, encoded batch.Encoded) (*siltv1.Message, error) {
+	attributes, err := encoded.Decode()
+	message := &siltv1.Message{Body: body, Id: attributes.ID, Tag: attributes.Tag, Keys: attributes.Keys}
+	for name, value := range attributes.Properties {
+		setProperty(message, name, value)
 	}
-	rest := messages
-	for _, lease := range leases {
-		r := lease.GetRange()
-		for _, message := range rest[:r.GetCount()] {
-			message.Queue, message.Attempt, message.Redelivered = &r.Queue, lease.GetAttempt(), lease.GetRedelivered()
-			message.Receipt = encodeReceipt(r, message.GetOffset())
+	return message, err
+}
+
+// label fills in what packed batches do not say of their messages, one message after another.
+type label func(*siltv1.StoredMessage)
+
+func fromQueue(queue uint32) label {
+	return func(message *siltv1.StoredMessage) { message.Queue = &queue }
+}
+
+func underLeases(leases []*siltv1.Lease) label {
+	var labelled uint32
+	return func(message *siltv1.StoredMessage) {
+		lease := leases[0]
+		message.Queue, message.Attempt, message.Redelivered = &lease.Range.Queue, lease.GetAttempt(), lease.GetRedelivered()
+		message.Receipt = encodeReceipt(lease.GetRange(), message.GetOffset())
+		if labelled++; labelled == lease.GetRange().GetCount() {
+			leases, labelled = leases[1:], 0
 		}
-		rest = rest[r.GetCount():]
 	}
-	return messages, nil
+}
+
+// gatherPlain appends all the messages of packed batches to dst.
+func gatherPlain(dst []*siltv1.StoredMessage, packed []byte, label label) ([]*siltv1.StoredMessage, error) {
+	err := unpack(packed, func(message *siltv1.StoredMessage) error {
+		label(message)
+		dst = append(dst, message)
+		return nil
+	})
+	return dst, err
+}
+
+// plainPerResponse keeps a streamed response of small messages within what gRPC clients take by default.
+const plainPerResponse = 1024
+
+// streamPlain gives send the messages of packed batches, some at a time.
+func streamPlain(packed []byte, label label, send func([]*siltv1.StoredMessage) error) error {
+	var gathered []*siltv1.StoredMessage
+	err := unpack(packed, func(message *siltv1.StoredMessage) (err error) {
+		label(message)
+		if gathered = append(gathered, message); len(gathered) == plainPerResponse {
+			err, gathered = send(gathered), gathered[:0]
+		}
+		return err
+	})
+	if err != nil || len(gathered) == 0 {
+		return err
+	}
+	return send(gathered)
 }

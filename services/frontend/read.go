@@ -18,7 +18,7 @@ import (
 
 const (
 	defaultPageMessages = 100
-	pageBytes           = 4 << 20
+	pageBytes           = 2 << 20
 	responseBytes       = 1 << 20
 )
 
@@ -188,7 +188,7 @@ func (f *Frontend) Read(ctx context.Context, request *siltv1.ReadRequest) (*silt
 			break
 		}
 		// The buffer is not handed back, as the response keeps parts of it.
-		if response.Messages, err = unpack(response.Messages, packed, queue); err != nil {
+		if response.Messages, err = gatherPlain(response.Messages, packed, fromQueue(queue)); err != nil {
 			return nil, err
 		}
 		room -= len(packed)
@@ -205,9 +205,9 @@ func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamReq
 		err = stream.Send(&siltv1.ReadStreamResponse{Cursor: r.cursor})
 	}
 	for err == nil {
-		response := &siltv1.ReadStreamResponse{}
+		var queue uint32
 		var packed []byte
-		response.Queue, packed, err = r.next(ctx, responseBytes)
+		queue, packed, err = r.next(ctx, responseBytes)
 		switch {
 		case err != nil:
 		case len(packed) == 0 && (r.left == 0 || !request.GetFollow()):
@@ -215,12 +215,11 @@ func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamReq
 		case len(packed) == 0:
 			err = r.await(ctx, nil)
 		case request.GetPacked():
-			response.Packed = packed
-			err = stream.Send(response)
+			err = stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
 		default:
-			if response.Messages, err = unpack(nil, packed, response.GetQueue()); err == nil {
-				err = stream.Send(response)
-			}
+			err = streamPlain(packed, fromQueue(queue), func(messages []*siltv1.StoredMessage) error {
+				return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
+			})
 		}
 		bufpool.Put(packed)
 		err = cmp.Or(err, context.Cause(ctx))

@@ -94,6 +94,27 @@ func TestReadStreamFollows(t *testing.T) {
 	})
 }
 
+func TestPlainStreamsSplitLargeBatches(t *testing.T) {
+	a := start(t, connect.WithClientOptions(connect.WithGRPC(), connect.WithReadMaxBytes(4<<20)))
+	const count = 60_000
+	a.send("t", 0, count)
+	var read, received []*siltv1.StoredMessage
+	reading := must(a.ReadStream(t.Context(), &siltv1.ReadStreamRequest{Topic: "t"}))(t)
+	for reading.Receive() {
+		read = append(read, reading.Msg().GetMessages()...)
+	}
+	require.NoError(t, reading.Err())
+	require.Len(t, read, count)
+
+	receiving := must(a.ReceiveStream(t.Context()))(t)
+	require.NoError(t, receiving.Send(&siltv1.ReceiveStreamRequest{Subscription: &siltv1.Subscription{Topic: "t", Group: "g"}, CreditMessages: count}))
+	for len(received) < count {
+		received = append(received, must(receiving.Receive())(t).GetMessages()...)
+	}
+	require.NoError(t, receiving.CloseRequest())
+	require.Equal(t, bodies(read), bodies(received))
+}
+
 func TestReadingWhatRetentionRemovedIsAnError(t *testing.T) {
 	a := start(t, connect.WithGRPC())
 	must(a.CreateTopic(t.Context(), &siltv1.CreateTopicRequest{Name: "t", Settings: &siltv1.TopicSettings{Retention: durationpb.New(0)}}))(t)

@@ -79,7 +79,7 @@ func (f *Frontend) Receive(ctx context.Context, request *siltv1.ReceiveRequest) 
 	if request.GetPacked() {
 		return &siltv1.ReceiveResponse{Leases: leases, Packed: packed}, nil
 	}
-	messages, err := unpackLeased(leases, packed)
+	messages, err := gatherPlain(nil, packed, underLeases(leases))
 	return &siltv1.ReceiveResponse{Messages: messages}, err
 }
 

@@ -109,7 +109,7 @@ func TestCreditInBytesLeavesTheRestToOthers(t *testing.T) {
 
 	page := must(a.Receive(t.Context(), &siltv1.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 100}))(t).GetMessages()
 	require.NotEmpty(t, page)
-	require.Less(t, len(page), 5, "a response holds about 4 MiB")
+	require.Less(t, len(page), 3, "a response holds about 2 MiB")
 	require.EqualValues(t, 1, page[0].GetAttempt())
 	require.EqualValues(t, 1+len(page), a.group("t", "g").GetLeased())
 }

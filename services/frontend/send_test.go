@@ -2,6 +2,7 @@ package frontend_test
 
 import (
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -71,6 +72,14 @@ func TestLimitsAreNamedAndNothingIsStored(t *testing.T) {
 	require.Empty(t, must(a.ListTopics(t.Context(), &siltv1.ListTopicsRequest{}))(t).GetTopics())
 
 	require.Zero(t, must(a.Send(t.Context(), &siltv1.SendRequest{Topic: "t", Message: largest}))(t).GetOffset())
+}
+
+func TestRequestOfTooManyValuesIsRefused(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, a *api) {
+		_, err := a.SendBatch(t.Context(), &siltv1.SendBatchRequest{Topic: "t", Messages: slices.Repeat([]*siltv1.Message{{}}, 600_000)})
+		require.ErrorContains(t, err, "limit of 524288 values")
+		must(a.Send(t.Context(), &siltv1.SendRequest{Topic: "t", Message: &siltv1.Message{Text: strings.Repeat(`{",\`, 600_000)}}))(t)
+	})
 }
 
 func TestPlainSendsTakeTurnsOverQueues(t *testing.T) {

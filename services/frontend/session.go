@@ -150,13 +150,12 @@ func (s *session) deliver(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		response := &siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed}
-		if !s.packed {
-			response = &siltv1.ReceiveStreamResponse{}
-			response.Messages, err = unpackLeased(leases, packed)
-		}
-		if err == nil {
-			err = s.send(response)
+		if s.packed {
+			err = s.send(&siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed})
+		} else {
+			err = streamPlain(packed, underLeases(leases), func(messages []*siltv1.StoredMessage) error {
+				return s.send(&siltv1.ReceiveStreamResponse{Messages: messages})
+			})
 		}
 		if bufpool.Put(packed); err != nil {
 			return err

@@ -44,7 +44,14 @@ func Open(ctx context.Context, config journal.Config) (*Service, error) {
 // Journal gives the catalog's journal, to watch its health and to close it.
 func (s *Service) Journal() *journal.Journal { return s.journal }
 
-// Watch gives watcher the catalog, and from then on every change.
+// Shards gives the number of shards that have a head in the bucket.
+func (s *Service) Shards() uint32 {
+	s.journal.Lock()
+	defer s.journal.Unlock()
+	return s.machine.Catalog.Shards
+}
+
+// Watch gives watcher the catalog, and from then on every change, after the watchers that came before it.
 func (s *Service) Watch(ctx context.Context, watcher catalog.Watcher) error {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()

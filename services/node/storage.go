@@ -100,17 +100,14 @@ func (s *storage) openServices(ctx context.Context, config Config, journalAt fun
 	if s.meta, err = meta.Open(ctx, metaJournal); err != nil {
 		return err
 	}
-	if err := s.meta.Watch(ctx, &s.view); err != nil {
-		return err
-	}
 	shardJournal := journalAt(shardPath)
-	shardJournal.StoreID = s.meta.Journal().StoreID()
-	shardJournal.MustExist = catalog.Look(&s.view, func(state *catalog.State) bool { return state.Shards > 0 })
+	shardJournal.StoreID, shardJournal.MustExist = s.meta.Journal().StoreID(), s.meta.Shards() > 0
 	s.broker, err = broker.Open(ctx, broker.Config{Journal: shardJournal, Meta: s.meta, View: &s.view, Buffered: config.Durability == DurabilityBuffered})
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(s.meta.AddShard(ctx, 0), s.meta.Watch(ctx, s.broker)); err != nil {
+	// The broker hears first, so that it has every topic and group that the frontend can find.
+	if err := cmp.Or(s.meta.AddShard(ctx, 0), s.meta.Watch(ctx, s.broker), s.meta.Watch(ctx, &s.view)); err != nil {
 		return err
 	}
 	s.broker.Start()
