@@ -16,7 +16,7 @@ import (
 // applyEnvironment gives each flag that is not on the command line the value of its variable, unless that is empty.
 func (p *process) applyEnvironment(command *cobra.Command) (err error) {
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		variable := "SILT_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		variable := variableOf(flag.Name)
 		text := p.getenv(variable)
 		if err != nil || text == "" || flag.Changed || flag.Annotations[cobra.FlagSetByCobraAnnotation] != nil {
 			return
@@ -28,8 +28,22 @@ func (p *process) applyEnvironment(command *cobra.Command) (err error) {
 			err = usagef("invalid value %q in %s: %w", text, variable, cause)
 		}
 		flag.Changed = true
+		p.fromEnvironment = append(p.fromEnvironment, flag.Name)
 	})
 	return err
+}
+
+func variableOf(flag string) string {
+	return "SILT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// blameEnvironment points from the flags that an error names to the variables that set them.
+func (p *process) blameEnvironment(err error) {
+	for _, flag := range p.fromEnvironment {
+		if strings.Contains(err.Error(), "--"+flag) {
+			p.notef("--%s is set by %s.", flag, variableOf(flag))
+		}
+	}
 }
 
 // parsedFlag is a flag that hands its text to a function.

@@ -34,6 +34,8 @@ type process struct {
 	getenv         func(string) string
 	// abort ends at the second interrupt, and bounds the clean-up after the first.
 	abort context.Context
+	// fromEnvironment names the flags that variables have set.
+	fromEnvironment []string
 }
 
 // Main runs the process's command line and gives its exit status.
@@ -76,6 +78,7 @@ func (p *process) run(ctx context.Context, args []string) int {
 		err = errInterrupted
 	}
 	p.notef("%s: %v", command.CommandPath(), err)
+	p.blameEnvironment(err)
 	if _, ok := errors.AsType[usageError](err); ok {
 		p.notef("See '%s --help'.", command.CommandPath())
 		return exitUsage

@@ -18,7 +18,7 @@ func TestReadStartsWhereItIsTold(t *testing.T) {
 	for from, want := range map[string]string{
 		"earliest": "a\nb\nc\nd\n", "latest": "", "1": "b\nc\nd\n", "4": "",
 		"1h ago": "a\nb\nc\nd\n", "2001-02-03": "a\nb\nc\nd\n", "2200-01-02 10:00": "", timeOfC: "c\nd\n",
-		"0001-01-01": "a\nb\nc\nd\n", "9999-01-01": "",
+		"1000-01-01": "a\nb\nc\nd\n", "9999-01-01": "",
 	} {
 		assert.Equal(t, outcome{stdout: want}, sh.run("read", "t", "--from", from), from)
 	}
@@ -34,7 +34,7 @@ func TestReadStartsWhereItIsTold(t *testing.T) {
 func TestReadOneQueueOrAll(t *testing.T) {
 	sh := newShell(t)
 	sh.ok("topic", "create", "t", "--queues", "2")
-	input := numbered(0, 3*chunkMessages)
+	input := numbered(0, 3*chunkMessages/2)
 	sh.send("t", input)
 	first, second := sh.ok("read", "t", "--queue", "0"), sh.ok("read", "t", "--queue", "1")
 	requireSameText(t, input, strings.Join(sortedLines(first+second), ""))

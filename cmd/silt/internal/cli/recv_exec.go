@@ -13,8 +13,12 @@ import (
 	"github.com/siltmq/silt/pkg/client"
 )
 
-// stdinGrace ends the wait for a background process that holds a finished command's stdin.
-const stdinGrace = time.Second
+const (
+	// stdinGrace ends the wait for a background process that holds a finished command's stdin.
+	stdinGrace = time.Second
+	// explainWaitAfter keeps quiet about a command that the same Ctrl-C has ended.
+	explainWaitAfter = 300 * time.Millisecond
+)
 
 // execEach joins the group afresh for each message. Nothing is prefetched, so a
 // slow command holds back no other member, and each ack is confirmed before the next command.
@@ -63,7 +67,15 @@ func (r *receiver) exec(ctx context.Context, delivery client.Delivery) error {
 	} {
 		command.Env = append(command.Env, fmt.Sprintf("SILT_MESSAGE_%s=%v", name, value))
 	}
-	defer context.AfterFunc(ctx, func() { r.notef("Waiting for the command to finish; interrupt again to kill it.") })()
+	finished := make(chan struct{})
+	defer close(finished)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(explainWaitAfter):
+			r.notef("Waiting for the command to finish; interrupt again to kill it.")
+		}
+	})()
 	if err := command.Run(); !errors.Is(err, exec.ErrWaitDelay) {
 		return err
 	}

@@ -90,13 +90,15 @@ func TestADeadServerIsNotIdleness(t *testing.T) {
 		sh.start("recv", "t", "-g", "g", "--idle", "1m", "--timeout", "100ms"),
 		sh.start("recv", "t", "-g", "h", "--timeout", "100ms"),
 		sh.start("read", "t", "--follow", "--timeout", "100ms"),
-		sh.start("recv", "t", "-g", "i", "--idle", "2s", "--timeout", "3s"),
 	}
 	for _, waiter := range waiters {
 		assert.Equal(t, "a\n", waiter.line(waiter.stdout))
 	}
+	// For this one the outage outlasts --idle.
+	patient := sh.start("recv", "t", "-g", "i", "--idle", "2s", "--timeout", "3s")
+	assert.Equal(t, "a\n", patient.line(patient.stdout))
 	server.signal(syscall.SIGKILL)
-	for _, waiter := range waiters {
+	for _, waiter := range append(waiters, patient) {
 		result := waiter.wait()
 		assert.Equal(t, exitFailure, result.status)
 		assert.Contains(t, result.stderr, "server "+sh.env["SILT_SERVER"]+" is unavailable")

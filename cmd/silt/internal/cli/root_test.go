@@ -67,6 +67,9 @@ func TestFlagsComeFromTheEnvironment(t *testing.T) {
 	assert.Equal(t, "a\n", sh.ok("read", "t"))
 	assert.Equal(t, "a\nb\n", sh.ok("read", "t", "--count", "2"))
 
+	sh.env["SILT_SEGMENT_BYTES"] = "1"
+	assert.Regexp(t, `^silt serve: --segment-bytes must be .*\n--segment-bytes is set by SILT_SEGMENT_BYTES\.\n$`,
+		sh.run("serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0").stderr)
 	sh.env["SILT_MAX_AGE"] = "soon"
 	assert.Contains(t, sh.run("topic", "update", "t").stderr, `invalid value "soon" in SILT_MAX_AGE: expected a duration`)
 	sh.env["SILT_JSON"] = "yes"

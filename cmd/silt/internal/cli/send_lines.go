@@ -16,8 +16,8 @@ import (
 const (
 	// readBytes keeps what one read brings in within the processor's cache.
 	readBytes = 256 << 10
-	// A chunk is full at either limit.
-	chunkBytes    = 4 << 20
+	// A chunk is full at either limit. They are large because each chunk waits out an fsync.
+	chunkBytes    = 8 << 20
 	chunkMessages = 1 << 16
 )
 

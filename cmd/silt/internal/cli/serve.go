@@ -42,18 +42,18 @@ A second signal gives up on that; the data directory then holds the rest.`,
 	flags.Var(sizeFlag(&config.SegmentBytes), "segment-bytes", "seal and offload a segment at this size")
 	flags.Var(positiveDurationFlag(&config.SegmentAge), "segment-age", "seal and offload a segment at this age")
 	flags.Var(sizeFlag(&config.HotBytes), "hot-bytes", "how much of the log to keep on disk once it is in the bucket")
-	flags.Var(sizeFlag(&config.ReserveBytes), "reserve-bytes", "refuse sends when less disk than this is free (default 4 segments + 32 MiB)")
+	flags.Var(sizeFlag(&config.ReserveBytes), "reserve-bytes", "refuse sends when less disk than this is free; 0, the default, is 4 segments + 32 MiB")
 	flags.Var(sizeFlag(&config.MaxBodyBytes), "max-body-bytes", "largest message body")
 	flags.BoolVar(&config.AutoCreate, "auto-create", config.AutoCreate, "create topics and groups on first use; --auto-create=false turns it off")
 	flags.BoolVar(&config.Profiling, "pprof", config.Profiling, "serve Go profiles under /debug/pprof/")
 	completeFlag(command, "data", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs))
 	completeFlag(command, "bucket", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs))
-	completeFlag(command, "durability", words("disk", "buffered"))
+	completeFlag(command, "durability", words(node.DurabilityDisk, node.DurabilityBuffered))
 	return command
 }
 
 func checkDurability(mode string) error {
-	if mode != "disk" && mode != "buffered" {
+	if mode != node.DurabilityDisk && mode != node.DurabilityBuffered {
 		return errors.New("expected disk or buffered")
 	}
 	return nil

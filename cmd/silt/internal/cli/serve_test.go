@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -54,6 +55,25 @@ func TestServeFailsOnABusyDirectory(t *testing.T) {
 	assert.Contains(t, result.stderr, data)
 }
 
+func TestServeExitsWhenItLosesItsBucket(t *testing.T) {
+	sh := shellWithoutServer(t)
+	bucket := t.TempDir()
+	server := sh.serve("--data", t.TempDir(), "--bucket", bucket)
+	sh.send("t", "a\n")
+	sh.ok("offload")
+	require.NoError(t, filepath.WalkDir(bucket, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Name() != "head" {
+			return err
+		}
+		return os.WriteFile(path, []byte("another owner's"), 0o600)
+	}))
+	sh.run("send", "t", "b", "--timeout", "0")
+	sh.run("offload", "--timeout", "0")
+	result := server.wait()
+	assert.Equal(t, exitFailure, result.status)
+	assert.Contains(t, result.stderr, "silt serve: the server failed: ")
+}
+
 func TestSecondSignalGivesUpOnOffloading(t *testing.T) {
 	sh := shellWithoutServer(t)
 	data, bucket := t.TempDir(), filepath.Join(t.TempDir(), "bucket")
@@ -63,7 +83,8 @@ func TestSecondSignalGivesUpOnOffloading(t *testing.T) {
 	require.NoError(t, os.WriteFile(bucket, nil, 0o600))
 
 	server.signal(syscall.SIGTERM)
-	for !strings.Contains(server.line(server.stderr), "signal again") {
+	for line := ""; !strings.Contains(line, "signal again"); {
+		line = server.line(server.stderr)
 	}
 	time.Sleep(4 * signalEcho)
 	_ = server.command.Process.Signal(syscall.SIGTERM) // it may have given up by itself

@@ -88,11 +88,13 @@ func (d *Demo) start(ctx context.Context) (step Step, err error) {
 		return step, err
 	}
 	d.prefix = filepath.Join(d.directory, "bucket")
-	if d.Bucket != "" {
+	if d.bucketIsRemote() {
 		// Checked as given, or the fresh prefix could pass for a missing bucket name.
 		if _, err := drivers.Open(ctx, d.Bucket); err != nil {
 			return step, err
 		}
+	}
+	if d.Bucket != "" {
 		d.prefix = strings.TrimSuffix(d.Bucket, "/") + "/silt-demo-" + strings.ToLower(rand.Text())
 	}
 	if d.store, err = drivers.Open(ctx, d.prefix); err != nil {
@@ -111,6 +113,8 @@ func (d *Demo) start(ctx context.Context) (step Step, err error) {
 		Figures: map[string]any{"url": d.server.URL(), "bucket": d.prefix},
 	}, err
 }
+
+func (d *Demo) bucketIsRemote() bool { return strings.Contains(d.Bucket, "://") }
 
 // cleanUp undoes as much of start as was done.
 func (d *Demo) cleanUp(ctx context.Context) (Step, error) {
@@ -131,7 +135,7 @@ func (d *Demo) cleanUp(ctx context.Context) (Step, error) {
 }
 
 func (d *Demo) emptyStore(ctx context.Context) error {
-	if !strings.Contains(d.prefix, "://") {
+	if !d.bucketIsRemote() {
 		return os.RemoveAll(d.prefix)
 	}
 	var keys []string

@@ -15,7 +15,10 @@ const (
 	lineOverhead = len(utf8Mark) + 2
 )
 
-var errUTF16 = errors.New("the input starts with a UTF-16 byte-order mark; convert it first (iconv -f UTF-16 -t UTF-8), or keep its bytes with --raw or --file")
+var (
+	errUTF16  = errors.New("the input starts with a UTF-16 byte-order mark; convert it first (iconv -f UTF-16 -t UTF-8), or keep its bytes with --raw or --file")
+	errCROnly = errors.New(`the input has CR but no LF between its lines; convert it first (tr '\r' '\n'), or keep its bytes with --raw or --file`)
+)
 
 // Reader yields the bodies of a stream.
 type Reader struct {
@@ -44,6 +47,9 @@ func (r *Reader) Next() ([]byte, error) {
 		if r.number == 1 && !r.raw {
 			if bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")) {
 				return nil, errUTF16
+			}
+			if err != nil && bytes.ContainsRune(bytes.TrimRight(line, "\r"), '\r') {
+				return nil, errCROnly
 			}
 			line = bytes.TrimPrefix(line, []byte(utf8Mark))
 		}

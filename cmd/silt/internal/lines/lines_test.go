@@ -43,10 +43,10 @@ func TestBodies(t *testing.T) {
 	}
 }
 
-func TestUTF16IsNamed(t *testing.T) {
-	for _, input := range []string{"\xff\xfea\x00\n\x00", "\xfe\xff\x00a\x00\n"} {
+func TestOtherFormsOfTextAreNamed(t *testing.T) {
+	for input, cause := range map[string]string{"\xff\xfea\x00\n\x00": "UTF-16", "\xfe\xff\x00a\x00\n": "UTF-16", "a\rb\r": "CR but no LF"} {
 		bodies, err := readAll(NewReader(strings.NewReader(input), 100, false))
-		require.ErrorContains(t, err, "UTF-16")
+		require.ErrorContains(t, err, cause)
 		assert.Empty(t, bodies)
 	}
 }
@@ -92,7 +92,7 @@ func FuzzReader(f *testing.F) {
 		require.Equal(t, strings.TrimSuffix(input, "\n"), strings.Join(raw, "\n"))
 
 		cooked, err := readAll(NewReader(strings.NewReader(input), len(input), false))
-		if errors.Is(err, errUTF16) {
+		if errors.Is(err, errUTF16) || errors.Is(err, errCROnly) && !strings.Contains(input, "\n") {
 			return
 		}
 		require.NoError(t, err)
