@@ -14,7 +14,7 @@ const (
 	// maxPendingBytes bounds what is gathered and unanswered. One message may overshoot it.
 	maxPendingBytes = 16 << 20
 	// A message and a batch count this much besides their bytes.
-	messageCost, batchCost = 16, 1 << 10
+	messageCost, batchCost = 16, 256
 	fullBatchBytes         = 512 << 10
 	// maxSweeps is how many rounds of partly filled batches may be unanswered. While that many
 	// are, messages gather, so the server's pace sets the size of batches. A second round
