@@ -101,6 +101,17 @@ func (c *Client) SendOneWay(ctx context.Context, topic string, m Message) error 
 // It returns the first failure of an asynchronous or one-way send since the last Flush.
 func (c *Client) Flush(ctx context.Context) error { return c.sender.flush(ctx) }
 
+// MaxBodyBytes gives the limit on the bodies sent to a topic. Like a send, it creates the topic.
+func (c *Client) MaxBodyBytes(ctx context.Context, topic string) (int, error) {
+	c.sender.mu.Lock()
+	defer c.sender.mu.Unlock()
+	t, err := c.sender.topic(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	return t.maxBodyBytes, nil
+}
+
 // encode checks the message against the limits, and gives its attributes in scratch's memory.
 func (m *Message) encode(scratch batch.Encoded, maxBodyBytes int) (batch.Encoded, error) {
 	if err := batch.CheckBody(len(m.Body), maxBodyBytes); err != nil {

@@ -152,7 +152,6 @@ func (s *Subscription) farewell() requests {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fail(ErrClosed)
-	s.unseen = append(s.unseen, s.inventory.unsettled()...)
 	s.inventory.drop()
-	return append(s.ackRequests(), s.releases()...)
+	return append(append(s.ackRequests(), s.releases()...), &siltv1.ReceiveStreamRequest{RestUnseen: true})
 }

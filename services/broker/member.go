@@ -58,13 +58,17 @@ func (b *Broker) Join(ctx context.Context, groupID uint64, lease time.Duration, 
 	return m, nil
 }
 
-func (m *member) Close() {
+func (m *member) Close() { m.end((*shard.Shard).Leave) }
+
+func (m *member) Resign() { m.end((*shard.Shard).Resign) }
+
+func (m *member) end(leave func(*shard.Shard, *shard.Member)) {
 	s := m.broker.enter()
 	defer m.broker.leave()
 	if !m.closed {
 		m.closed = true
 		m.broker.members--
-		s.Leave(m.state)
+		leave(s, m.state)
 		signal(m.wake)
 	}
 }

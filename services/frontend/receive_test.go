@@ -89,6 +89,7 @@ func TestReceiveStream(t *testing.T) {
 
 		rest := must(a.Receive(t.Context(), &siltv1.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 10}))(t)
 		require.Equal(t, "0 2 3 4", bodies(rest.GetMessages()), "what the stream held is back at once")
+		require.True(t, rest.GetMessages()[0].GetRedelivered())
 	})
 }
 

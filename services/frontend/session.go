@@ -24,7 +24,8 @@ type session struct {
 
 	sending sync.Mutex
 	// ticket covers every request taken so far.
-	ticket cluster.Ticket
+	ticket     cluster.Ticket
+	restUnseen bool
 	// unconfirmed holds the latest request that asked for confirmation, which stands for those before it.
 	unconfirmed chan confirmation
 }
@@ -68,6 +69,9 @@ func (f *Frontend) ReceiveStream(ctx context.Context, stream *connect.BidiStream
 		}
 	})
 	stop(s.takeAll(running))
+	if s.restUnseen {
+		member.Resign()
+	}
 	member.Close()
 	close(s.unconfirmed)
 	workers.Wait()
@@ -102,6 +106,7 @@ func (s *session) take(request *siltv1.ReceiveStreamRequest) error {
 	if err := s.settle(request); err != nil {
 		return err
 	}
+	s.restUnseen = request.GetRestUnseen()
 	if request.GetCreditMessages() > 0 || request.GetCreditBytes() > 0 {
 		s.member.Credit(int64(request.GetCreditMessages()), int64(request.GetCreditBytes()))
 	}

@@ -954,7 +954,9 @@ type ReceiveStreamRequest struct {
 	Releases    []*ReleaseRequest `protobuf:"bytes,5,rep,name=releases,proto3" json:"releases,omitempty"`
 	Extend      *ExtendRequest    `protobuf:"bytes,6,opt,name=extend,proto3" json:"extend,omitempty"`
 	// Comes back as confirmed once this request and those before it are durable. Must grow, or be zero.
-	Serial        uint64 `protobuf:"varint,7,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,7,opt,name=serial,proto3" json:"serial,omitempty"`
+	// Set in the last request: no handler saw what the stream still holds, or is on its way to it, so that goes back unseen.
+	RestUnseen    bool `protobuf:"varint,8,opt,name=rest_unseen,json=restUnseen,proto3" json:"rest_unseen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1036,6 +1038,13 @@ func (x *ReceiveStreamRequest) GetSerial() uint64 {
 		return x.Serial
 	}
 	return 0
+}
+
+func (x *ReceiveStreamRequest) GetRestUnseen() bool {
+	if x != nil {
+		return x.RestUnseen
+	}
+	return false
 }
 
 type Subscription struct {
@@ -2150,7 +2159,7 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\blease_id\x18\x02 \x01(\x06R\aleaseId\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\rR\x05count\"\xc1\x02\n" +
+	"\x05count\x18\x05 \x01(\rR\x05count\"\xe2\x02\n" +
 	"\x14ReceiveStreamRequest\x129\n" +
 	"\fsubscription\x18\x01 \x01(\v2\x15.silt.v1.SubscriptionR\fsubscription\x12'\n" +
 	"\x0fcredit_messages\x18\x02 \x01(\rR\x0ecreditMessages\x12!\n" +
@@ -2158,7 +2167,9 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x03ack\x18\x04 \x01(\v2\x13.silt.v1.AckRequestR\x03ack\x123\n" +
 	"\breleases\x18\x05 \x03(\v2\x17.silt.v1.ReleaseRequestR\breleases\x12.\n" +
 	"\x06extend\x18\x06 \x01(\v2\x16.silt.v1.ExtendRequestR\x06extend\x12\x16\n" +
-	"\x06serial\x18\a \x01(\x04R\x06serial\"\xa1\x01\n" +
+	"\x06serial\x18\a \x01(\x04R\x06serial\x12\x1f\n" +
+	"\vrest_unseen\x18\b \x01(\bR\n" +
+	"restUnseen\"\xa1\x01\n" +
 	"\fSubscription\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +

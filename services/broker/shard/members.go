@@ -94,6 +94,18 @@ func (s *Shard) Leave(m *Member) {
 	m.group = nil
 }
 
+// Resign is Leave for a session whose handlers saw nothing of what it still holds.
+func (s *Shard) Resign(m *Member) {
+	for element := m.holds.Front(); element != nil && !m.Gone(); element = m.holds.Front() {
+		h, _ := element.Value.(*hold)
+		for _, part := range s.cutHeld(h.cursor, h.first, h.end, func(r run) bool { return r.hold == h }) {
+			part.attempts--
+			s.putAndLog(h.cursor, part, terms{})
+		}
+	}
+	s.Leave(m)
+}
+
 // ReturnGrants gives back what a member was granted but will not be sent.
 func (s *Shard) ReturnGrants(m *Member) {
 	for _, grant := range m.Grants {

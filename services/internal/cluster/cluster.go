@@ -88,4 +88,6 @@ type Member interface {
 	Next(ctx context.Context, wait <-chan struct{}) ([]*siltv1.Lease, []byte, error)
 	// Close may be called more than once, and while Next runs.
 	Close()
+	// Resign is Close, except that what the member still holds goes back unseen.
+	Resign()
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"strings"
 
@@ -15,9 +14,6 @@ import (
 	"github.com/siltmq/silt/cmd/silt/internal/lines"
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/client"
-	"github.com/siltmq/silt/pkg/refusal"
-	siltv1 "github.com/siltmq/silt/proto/silt/v1"
-	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
 // bodyArgument is the one argument that may be empty.
@@ -110,7 +106,7 @@ func (s *session) readBody(ctx context.Context, topic, path string) ([]byte, err
 		defer func() { _ = file.Close() }()
 		source = file
 	}
-	maxBody, err := s.maxBodyBytes(ctx, topic)
+	maxBody, err := s.client.MaxBodyBytes(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -121,17 +117,6 @@ func (s *session) readBody(ctx context.Context, topic, path string) ([]byte, err
 		return nil, fmt.Errorf("%s: %w", path, lines.TooLong(maxBody))
 	}
 	return body, err
-}
-
-// maxBodyBytes asks for the server's limit, which bounds how much input is buffered. The SDK keeps it to itself.
-func (s *session) maxBodyBytes(ctx context.Context, topic string) (int, error) {
-	url := s.server
-	if !strings.Contains(url, "://") {
-		url = "http://" + url
-	}
-	queues := siltv1connect.NewQueueServiceClient(&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, url)
-	prepared, err := queues.PrepareSend(ctx, &siltv1.PrepareSendRequest{Namespace: s.namespace, Topic: topic})
-	return min(int(prepared.GetMaxBodyBytes()), batch.LargestMaxBodyBytes), refusal.FromConnect(err)
 }
 
 // printStored says, with --json, where messages are.

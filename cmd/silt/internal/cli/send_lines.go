@@ -24,7 +24,7 @@ const (
 // sendLines sends one chunk of lines while it gathers the next. A chunk goes only
 // once the one before it is stored, so whatever fails, what is stored is the start of the input.
 func (s *session) sendLines(ctx context.Context, topic string, template client.Message, raw bool) error {
-	maxBody, err := s.maxBodyBytes(ctx, topic)
+	maxBody, err := s.client.MaxBodyBytes(ctx, topic)
 	if err != nil {
 		return err
 	}
