@@ -6,6 +6,7 @@ package index
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync"
@@ -18,6 +19,8 @@ import (
 
 const (
 	memTableBytes = 2 << 20
+	// memoryTableBytes is small because badger allocates twice as much for every table that it builds.
+	memoryTableBytes = 256 << 10
 	// roomNeeded is the free space below which the disk is left alone. Badger
 	// writes through mmap, so a full disk would kill the process.
 	roomNeeded = 24 << 20
@@ -27,6 +30,7 @@ const (
 type DB struct {
 	dir    string
 	logger *slog.Logger
+	sums   tableSums
 
 	mu               sync.RWMutex
 	onDisk, inMemory *badger.DB
@@ -34,7 +38,7 @@ type DB struct {
 
 // Open opens the database in dir, or in memory alone if dir is empty.
 func Open(dir string, logger *slog.Logger) (*DB, error) {
-	db := &DB{dir: dir, logger: logger}
+	db := &DB{dir: dir, logger: logger, sums: tableSums{dir: dir}}
 	if dir != "" {
 		if err := vfs.OS.MkdirAll(dir); err != nil {
 			return nil, err
@@ -72,7 +76,7 @@ func (db *DB) choose() (err error) {
 	}
 	switch {
 	case !hasRoom && db.inMemory == nil:
-		db.inMemory, err = badger.Open(badgerOptions(""))
+		db.inMemory, err = badger.Open(badgerOptions("").WithBaseTableSize(memoryTableBytes))
 	case hasRoom && db.inMemory != nil:
 		err = db.inMemory.Close()
 		db.inMemory = nil
@@ -80,12 +84,15 @@ func (db *DB) choose() (err error) {
 	return err
 }
 
-func (db *DB) openOrReplace() (*badger.DB, error) {
-	opened, err := badger.Open(badgerOptions(db.dir))
+func (db *DB) openOrReplace() (opened *badger.DB, err error) {
+	if err = db.sums.verify(); err == nil {
+		opened, err = badger.Open(badgerOptions(db.dir))
+	}
 	if err == nil {
 		return opened, nil
 	}
 	db.logger.Warn("the index does not open, and will be rebuilt", "error", err)
+	db.sums.known = nil
 	if err := os.RemoveAll(db.dir); err != nil {
 		return nil, err
 	}
@@ -99,9 +106,16 @@ func (db *DB) current() *badger.DB {
 	return db.onDisk
 }
 
-func (db *DB) view(read func(*badger.Txn) error) error {
+func (db *DB) view(read func(*badger.Txn) error) (err error) {
 	db.mu.RLock()
 	defer db.mu.RUnlock()
+	defer func() {
+		// Badger panics at some damage that a table has come by since it was opened.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the index is damaged: %v", cause)
+			db.logger.Warn("part of the index cannot be read, and will be rebuilt", "error", err)
+		}
+	}()
 	return db.current().View(read)
 }
 
@@ -116,7 +130,10 @@ func (db *DB) write(fill func(*badger.WriteBatch) error) error {
 	if err := fill(writes); err != nil {
 		return err
 	}
-	return writes.Flush()
+	if err := writes.Flush(); err != nil || db.inMemory != nil {
+		return err
+	}
+	return db.sums.noteOpen(db.onDisk)
 }
 
 // Close closes the database. On a full disk it leaves the files as a crash would, since closing writes.
@@ -126,7 +143,7 @@ func (db *DB) Close() error {
 		err = db.inMemory.Close()
 	}
 	if db.onDisk != nil && db.diskHasRoom() {
-		err = errors.Join(err, db.onDisk.Close())
+		err = errors.Join(err, db.onDisk.Close(), db.sums.noteClosed())
 	}
 	return err
 }
