@@ -82,7 +82,7 @@ func (w *objectWriter) compress() {
 	}
 	scratch := bufpool.Get(s2.MaxEncodedLen(len(raw)))
 	defer bufpool.Put(scratch)
-	compressed := s2.Encode(scratch[:cap(scratch)], raw)
+	compressed := s2.Encode(scratch[:cap(scratch)], raw) //nolint:staticcheck // S2 is a stored format, so its successor would be another codec
 	if len(compressed) > len(raw)-len(raw)/leastSaving {
 		w.leftAlone = blocksLeftAlone
 		return

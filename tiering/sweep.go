@@ -62,6 +62,7 @@ type sweep struct {
 	garbage []string
 	// emptied tells, for each segment looked at, whether all of its objects are dead.
 	emptied map[uint64]bool
+	damage  error
 }
 
 // Swept is the outcome of a sweep.
@@ -82,9 +83,7 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (resu
 	rewritten := 0
 	for _, summary := range w.archive.Manifest().GetIndexes() {
 		swept, err := w.sweepIndexObject(ctx, &s, summary, discards)
-		if IsDamage(err) {
-			swept, result.Damage = summary, errors.Join(result.Damage, err)
-		} else if err != nil {
+		if err != nil {
 			return Swept{}, err
 		}
 		if swept != nil {
@@ -94,6 +93,7 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (resu
 			rewritten++
 		}
 	}
+	result.Damage = s.damage
 	if !changed {
 		return result, nil
 	}
@@ -112,7 +112,7 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (resu
 	return result, err
 }
 
-// sweepIndexObject returns the summary itself if nothing in it is discarded, and nil if everything is.
+// sweepIndexObject returns the summary itself if nothing in it is discarded or it is damaged, and nil if everything is.
 func (w *Writer) sweepIndexObject(ctx context.Context, s *sweep, summary *clusterv1.IndexSummary, discards []*clusterv1.Discard) (*clusterv1.IndexSummary, error) {
 	if !slices.ContainsFunc(discards, func(discard *clusterv1.Discard) bool {
 		return discard.GetFirstTime() <= summary.GetLastTime() && discard.GetLastTime() >= summary.GetFirstTime()
@@ -120,7 +120,10 @@ func (w *Writer) sweepIndexObject(ctx context.Context, s *sweep, summary *cluste
 		return summary, nil
 	}
 	footers, err := w.archive.loadIndexObject(ctx, w.retry, summary)
-	if err != nil {
+	if IsDamage(err) {
+		s.damage = errors.Join(s.damage, err)
+		return summary, nil
+	} else if err != nil {
 		return nil, err
 	}
 	footers, changed := s.filter(footers)

@@ -60,9 +60,20 @@ func (w *Writer) commit(draft *clusterv1.Manifest, kept int) error {
 	return nil
 }
 
+// listUnlisted makes garbage of what was written by work that then failed.
+func (w *Writer) listUnlisted() error {
+	if len(w.unlisted) == 0 {
+		return nil
+	}
+	return w.commit(w.draft(), 0)
+}
+
 // Publish makes the head name a checkpoint with the state at the end of the last
 // segment offloaded, and then deletes the garbage. The discards up to there must have been swept.
 func (w *Writer) Publish(ctx context.Context, state []byte) error {
+	if err := w.listUnlisted(); err != nil {
+		return err
+	}
 	store, manifest := w.archive.store, w.draft()
 	if old := w.head.GetCheckpointKey(); old != "" {
 		manifest.Garbage = append(manifest.Garbage, old)
@@ -129,10 +140,8 @@ func (w *Writer) FindAbandoned(ctx context.Context) error {
 			return err
 		}
 	}
-	if w.unlisted = append(w.unlisted, abandoned...); len(w.unlisted) == 0 {
-		return nil
-	}
-	return w.commit(w.draft(), 0)
+	w.unlisted = append(w.unlisted, abandoned...)
+	return w.listUnlisted()
 }
 
 func (w *Writer) isOfEarlierEpoch(dir, key string) bool {
