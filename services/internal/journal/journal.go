@@ -70,6 +70,9 @@ type Config struct {
 	// MustExist refuses to start a new journal when the bucket has none.
 	MustExist              bool
 	SegmentBytes, HotBytes int64
+	// Companions are the other journals of the data directory. An old copy of it may be
+	// behind in only one, and must not take the heads of the rest from the real directory.
+	Companions []Config
 }
 
 // Journal is an open journal. Its lock guards the machine too.

@@ -28,6 +28,10 @@ func Open(ctx context.Context, config Config, machine Machine) (*Journal, error)
 	if err := config.Disk.MkdirAll(config.Dir); err != nil {
 		return nil, err
 	}
+	// A killed process may have left a rename that shows, but that power loss would still undo.
+	if err := config.Disk.SyncDir(config.Dir); err != nil {
+		return nil, err
+	}
 	o, err := loadOwner(config)
 	if err != nil {
 		return nil, err
@@ -41,7 +45,12 @@ func Open(ctx context.Context, config Config, machine Machine) (*Journal, error)
 	if o.identity.GetState() == clusterv1.Identity_STATE_HELD {
 		err = j.openHeld(ctx)
 	} else {
-		err = j.openReleased(ctx)
+		storeID := o.storeID
+		if err = j.openReleased(ctx); errors.Is(err, tiering.ErrFenced) {
+			// The head changed after it was read, which a late write of the last server here may have done.
+			o.storeID = storeID
+			err = j.openReleased(ctx)
+		}
 	}
 	if err == nil {
 		err = j.start()
@@ -75,23 +84,38 @@ func (j *Journal) openHeld(ctx context.Context) error {
 	j.owner.crashed = true
 	checkpoint, damage := j.loadLocalCheckpoint()
 	if damage != nil {
-		var err error
-		if checkpoint, err = j.fetchCheckpoint(ctx, damage); err != nil {
-			return err
-		}
+		return j.openDamaged(ctx, damage)
 	}
+	if err := j.reclaimBriefly(ctx, checkpoint); err != nil {
+		return err
+	}
+	return j.replay(checkpoint)
+}
+
+// openDamaged goes on from the bucket's checkpoint. Only replay can then tell
+// that the directory is not an old copy, so it comes before the claim.
+func (j *Journal) openDamaged(ctx context.Context, damage error) error {
+	checkpoint, err := j.fetchCheckpoint(ctx, damage)
+	if err != nil {
+		return err
+	}
+	if err := j.replay(checkpoint); err != nil {
+		return errors.Join(damage, err)
+	}
+	if err := j.reclaimBriefly(ctx, checkpoint); err != nil {
+		return err
+	}
+	return j.saveRestored(checkpoint)
+}
+
+// reclaimBriefly fails only on a refusal. If the bucket does not answer, offload takes the head later.
+func (j *Journal) reclaimBriefly(ctx context.Context, checkpoint *clusterv1.Checkpoint) error {
 	brief, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	if err := j.owner.reclaim(brief, tiering.Retry{Tries: 1}, checkpoint.GetManifest()); errors.Is(err, errRefused) {
 		return err
 	} else if err != nil {
 		j.config.Logger.Warn("starting without the bucket", "error", err)
-	}
-	if err := j.replay(checkpoint); err != nil {
-		return errors.Join(damage, err)
-	}
-	if damage != nil {
-		return j.saveRestored(checkpoint)
 	}
 	return nil
 }

@@ -57,21 +57,61 @@ func (o *owner) inUse(head *tiering.Head) error {
 		errRefused, o.config.Store, head.GetOwnerAddress(), head.GetDisk())
 }
 
+func readHead(ctx context.Context, retry tiering.Retry, store tiering.Store) (*tiering.Head, error) {
+	head, err := store.ReadHead(ctx, retry)
+	if tiering.IsDamage(err) {
+		err = fmt.Errorf("%w: %w", errRefused, err)
+	}
+	return head, err
+}
+
+// checkHeld refuses a head that a directory which never let go, and has this manifest, cannot go on from.
+func (o *owner) checkHeld(head *tiering.Head, manifest *clusterv1.Manifest) error {
+	if err := o.checkStore(head); err != nil || o.isCurrent(head, manifest) {
+		return err
+	}
+	return fmt.Errorf("%w: %s is behind %s, which the server with the data directory %s has written since; is it a copy or an old backup?",
+		errRefused, o.config.Dir, o.config.Store, head.GetDisk())
+}
+
+// checkCompanion gives the refusal that another journal of the data directory would get. That journal may be open.
+func checkCompanion(ctx context.Context, retry tiering.Retry, config Config) error {
+	var refusedEpoch uint32
+	var refusal error
+	for {
+		// The head is read first, because the directory is always written first.
+		head, err := readHead(ctx, retry, config.Store)
+		if err != nil {
+			return err
+		}
+		if refusal != nil && head.GetEpoch() == refusedEpoch {
+			return refusal // it is not that the journal has just claimed its head
+		}
+		manifest := &clusterv1.Manifest{}
+		o, err := loadOwner(config)
+		if err != nil || o.identity.GetState() != clusterv1.Identity_STATE_HELD || loadDocument(config, manifestFile, manifest) != nil {
+			return nil // damage is for its own Open to mend or report
+		}
+		if refusal, refusedEpoch = o.checkHeld(head, manifest), head.GetEpoch(); refusal == nil {
+			return nil
+		}
+	}
+}
+
 // reclaim takes the head for a directory that may have records that the bucket lacks.
 func (o *owner) reclaim(ctx context.Context, retry tiering.Retry, manifest *clusterv1.Manifest) error {
 	for {
-		head, err := o.config.Store.ReadHead(ctx, retry)
-		if tiering.IsDamage(err) {
-			return fmt.Errorf("%w: %w", errRefused, err)
-		} else if err != nil {
+		head, err := readHead(ctx, retry, o.config.Store)
+		if err != nil {
 			return err
 		}
-		if err := o.checkStore(head); err != nil {
+		if err := o.checkHeld(head, manifest); err != nil {
 			return err
 		}
-		if !o.isCurrent(head, manifest) {
-			return fmt.Errorf("%w: %s is behind %s, which the server with the data directory %s has written since; is it a copy or an old backup?",
-				errRefused, o.config.Dir, o.config.Store, head.GetDisk())
+		for _, companion := range o.config.Companions {
+			if err := checkCompanion(ctx, retry, companion); err != nil {
+				return err
+			}
 		}
 		// A write from before the crash may land between the read and the claim.
 		if err := o.claim(ctx, retry, head); !errors.Is(err, tiering.ErrFenced) {
@@ -84,10 +124,9 @@ func (o *owner) reclaim(ctx context.Context, retry tiering.Retry, manifest *clus
 func (o *owner) claim(ctx context.Context, retry tiering.Retry, head *tiering.Head) error {
 	// The id is on disk before the head can have it, so a crash cannot lock this directory out.
 	id := rand.Text()
-	o.identity.OwnerIds = append(o.identity.OwnerIds, id)
-	if o.owns(head) {
-		o.identity.OwnerIds = []string{head.GetOwnerId(), id}
-	}
+	// Claims made since the head's own may yet land, so only older ids can go.
+	current := max(slices.Index(o.identity.GetOwnerIds(), head.GetOwnerId()), 0)
+	o.identity.OwnerIds = append(o.identity.OwnerIds[current:], id)
 	if err := o.setState(o.identity.GetState()); err != nil {
 		return err
 	}
