@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/siltmq/silt/pkg/vfs/simfs"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/node"
 	"github.com/siltmq/silt/tiering/buckettest"
 )
@@ -119,6 +120,37 @@ func TestPowerLossDuringRecovery(t *testing.T) {
 	atEach(t, during, func(t *testing.T, w *world, rng *rand.Rand) { w.crashed(rng).recovers(t) })
 }
 
+func TestConsumerSeesNothingBeforeItsSync(t *testing.T) {
+	w := newWorld()
+	s := start(t, w.config())
+	require.NoError(t, w.ledger.send(s, "orders", []byte("durable")))
+	require.NoError(t, w.ledger.consume(s, "orders", patience, always))
+
+	held, sent := make(chan struct{}), make(chan error, 1)
+	release := sync.OnceFunc(func() { close(held) })
+	defer release()
+	w.disk.SetHook(func(op simfs.Op) error {
+		if op.Kind == simfs.Sync {
+			<-held
+		}
+		return nil
+	})
+	before := s.status(t).GetOpenBytes()
+	// A body this large goes to the file at once, where a read would find it.
+	go func() { sent <- w.ledger.send(s, "orders", make([]byte, 40_000)) }()
+	require.Eventually(t, func() bool { return s.status(t).GetOpenBytes() >= before+40_000 }, patience, tick)
+
+	read, err := s.Read(s.ctx, &siltv1.ReadRequest{Topic: "orders"})
+	require.NoError(t, err)
+	require.Len(t, read.GetMessages(), 1)
+	received, err := w.ledger.receive(s, "orders", patience, 0)
+	require.NoError(t, err)
+	require.Empty(t, received)
+	require.Empty(t, sent)
+	release()
+	require.NoError(t, <-sent)
+}
+
 // failOnce fails one change, and notes whether a file whose sync failed is synced again.
 type failOnce struct {
 	mu       sync.Mutex
@@ -166,7 +198,12 @@ func TestFailureOfEveryChange(t *testing.T) {
 
 		// The next process still sees pages that the failed sync gave up, and must not count on them.
 		w = w.killed()
-		w.watch(func(simfs.Op) error { return nil })
+		w.watch(func(op simfs.Op) error {
+			if strings.Contains(op.Name, "/segments/") {
+				return buckettest.ErrInjected // or the bucket would hide their loss
+			}
+			return nil
+		})
 		s = start(t, w.config())
 		require.NoError(t, w.ledger.readBack(s))
 		image := w.crashed(nil)
