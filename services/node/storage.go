@@ -131,7 +131,7 @@ func (s *storage) close(ctx context.Context) error {
 	failure := cmp.Or(s.meta.Journal().Err(), s.broker.Journal().Err())
 	err := cmp.Or(failure, s.broker.Close(ctx, failure == nil))
 	if err = cmp.Or(err, s.meta.Journal().Close(ctx, err == nil)); err != nil {
-		err = fmt.Errorf("the stop was not clean, so the next start needs this data directory: %w", err)
+		err = fmt.Errorf("the stop was not clean: %w; the next start needs this data directory", err)
 	}
 	return errors.Join(err, s.closeShared())
 }

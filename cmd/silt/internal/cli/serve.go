@@ -85,7 +85,7 @@ func (p *process) serve(ctx context.Context, config node.Config) error {
 	log.Info("stopping: offloading everything to the bucket; signal again to give up")
 	if err := server.Close(p.abort); err != nil {
 		// Not wrapped: a cancelled context in it would be reported as a bare interrupt.
-		return fmt.Errorf("the stop was not clean: %s", err.Error())
+		return errors.New(err.Error())
 	}
 	log.Info("stopped")
 	return nil
