@@ -118,7 +118,8 @@ func TestStartOnAFullDisk(t *testing.T) {
 					s.abandon()
 				} else {
 					require.ErrorContains(t, err, "no space left")
-					require.True(t, state == "stopped" && free < 100_000, "there is room enough: %v", err)
+					// The catalog may take a segment and its spare before the shard gets its own.
+					require.True(t, state == "stopped" && free < 3*segmentBytes, "there is room enough: %v", err)
 				}
 				w.disk.SetCapacity(1 << 30)
 				w.recovers(t)
