@@ -3,6 +3,8 @@
 package test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -61,4 +63,20 @@ func TestListeningBeyondLoopbackIsRefused(t *testing.T) {
 			require.Zero(t, diskUsage(t, s.dataDir))
 		})
 	}
+}
+
+func TestCopyOfARunningDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
+	bucket := directoryStore(t)
+	first, second := startServer(t, bucket, "--segment-bytes", "1MiB"), newServer(t, bucket)
+	first.send("events", 0, 100)
+	second.dataDir = t.TempDir()
+	for _, journal := range []string{"meta", "shards"} {
+		require.NoError(t, os.CopyFS(filepath.Join(second.dataDir, journal), os.DirFS(filepath.Join(first.dataDir, journal))))
+	}
+	second.requireRefusal("is in use by the server at " + first.url())
+
+	first.send("events", 100, 200)
+	first.moveToEmptyDirectory()
+	first.requireRead("events", 0, 200)
 }

@@ -42,7 +42,7 @@ var ErrFenced = errors.New("another server has taken over the bucket prefix")
 
 // Retry says how hard to try a request.
 type Retry struct {
-	// Tries limits the attempts. Zero means until the context ends.
+	// Tries limits the attempts, of which one that times out is the last. Zero means until the context ends.
 	Tries uint
 	// Report, if set, hears the outcome of every attempt.
 	Report func(error)
@@ -61,6 +61,9 @@ func (r Retry) do(ctx context.Context, size int, request func(context.Context) e
 		err := request(attempt)
 		if r.Report != nil && ctx.Err() == nil {
 			r.Report(err)
+		}
+		if r.Tries > 0 && err != nil && attempt.Err() != nil {
+			return struct{}{}, backoff.Permanent(fmt.Errorf("no answer within %s: %s", timeout, err.Error()))
 		}
 		if errors.Is(err, ErrFenced) || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrShort) {
 			return struct{}{}, backoff.Permanent(err)

@@ -23,6 +23,7 @@ const (
 	maxFreeFiles = 2
 	// crampedSegmentBytes is the size to make do with on a full disk, so that acks and deletions still fit.
 	crampedSegmentBytes = 32 << 10
+	roomLeft            = 1 << 20
 )
 
 // Segment describes a sealed segment.
@@ -121,7 +122,7 @@ func (f *files) takeFreeFile() (source freeFile, file vfs.File, err error) {
 
 func (f *files) initialise(segment *openSegment, path string) error {
 	segment.capacity = f.segmentBytes
-	err := segment.file.Allocate(segment.capacity)
+	err := f.allocateLeavingRoom(segment.file, segment.capacity)
 	if errors.Is(err, syscall.ENOSPC) {
 		segment.capacity = min(segment.capacity, crampedSegmentBytes)
 		err = errors.Join(segment.file.Truncate(segment.capacity), segment.file.Allocate(segment.capacity))
@@ -139,6 +140,22 @@ func (f *files) initialise(segment *openSegment, path string) error {
 		return err
 	}
 	return f.disk.SyncDir(f.dir)
+}
+
+// allocateLeavingRoom does not take the last of the disk, which checkpoints and the bucket may need.
+func (f *files) allocateLeavingRoom(file vfs.File, size int64) error {
+	has, err := file.Size()
+	if err != nil {
+		return err
+	}
+	free, err := f.disk.Free(f.dir)
+	if err != nil {
+		return err
+	}
+	if has < size && free-(size-has) < min(size, roomLeft) {
+		return syscall.ENOSPC
+	}
+	return file.Allocate(size)
 }
 
 // finish closes a segment whose seal is durable, and gives back most of the room that it did not use.

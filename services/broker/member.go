@@ -154,8 +154,9 @@ func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) (le
 		if grant.GetAttempt() == 1 {
 			wanted.Horizon = math.MaxUint64
 		}
-		for wanted.From < wanted.To && err == nil && len(packed) <= room/2 {
-			packed, wanted.From, err = m.broker.journal.Read(ctx, wanted, room-len(packed), packed)
+		for before := -1; wanted.From < wanted.To && err == nil && before < len(packed) && len(packed) <= room/2; {
+			before = len(packed)
+			packed, wanted.From, err = m.broker.journal.Read(ctx, wanted, room, packed)
 		}
 		if wanted.From > r.GetOffset() {
 			lease := proto.CloneOf(grant)

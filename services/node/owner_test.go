@@ -53,7 +53,6 @@ func TestWrongBucketIsRefused(t *testing.T) {
 func TestOldCopyOfADirectoryIsRefused(t *testing.T) {
 	w, s := inUse(t)
 	copied := w.killed().disk
-	require.NoError(t, w.ledger.send(s, "new", nil))
 	require.NoError(t, s.offload())
 	requireRefused(t, copied.Kill(), w.store, "is it a copy")
 	require.NoError(t, s.stop())
@@ -68,7 +67,6 @@ func TestOldCopyOfADirectoryIsRefused(t *testing.T) {
 func TestCopyThatStartsWithoutTheBucketStopsWhenItAnswers(t *testing.T) {
 	w, s := inUse(t)
 	copied := worldOf(w.killed().disk, w.store, newLedger())
-	require.NoError(t, w.ledger.send(s, "new", nil))
 	require.NoError(t, s.offload())
 	copied.gate.Down()
 	impostor := start(t, copied.config())

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-
-	"github.com/gofrs/flock"
 
 	"github.com/siltmq/silt/pkg/index"
 	"github.com/siltmq/silt/pkg/vfs"
@@ -31,7 +28,7 @@ const (
 
 // storage is everything of a node that has files open.
 type storage struct {
-	lock   *flock.Flock
+	dir    *dataDir
 	index  *index.DB
 	cache  *tiering.Cache
 	meta   *meta.Service
@@ -53,12 +50,13 @@ func (s *storage) open(ctx context.Context, config Config, address string) error
 	if err != nil {
 		return err
 	}
+	var host journal.Host
 	indexDir := ""
 	if config.Disk == nil {
-		config.Disk, indexDir = vfs.OS, filepath.Join(dir, "index")
-		if err := s.lockDir(dir); err != nil {
+		if s.dir, err = lockDataDir(dir); err != nil {
 			return err
 		}
+		config.Disk, indexDir, host = vfs.OS, filepath.Join(dir, "index"), s.dir
 	}
 	if config.Store == nil {
 		if config.Store, err = drivers.Open(ctx, cmp.Or(config.Bucket, filepath.Join(dir, "bucket"))); err != nil {
@@ -68,9 +66,8 @@ func (s *storage) open(ctx context.Context, config Config, address string) error
 	if s.index, err = index.Open(indexDir, config.Logger); err != nil {
 		return fmt.Errorf("open the index: %w", err)
 	}
-	host, _ := os.Hostname() // only people read it
 	environment := journal.Environment{
-		Disk: config.Disk, Index: s.index, Cache: s.cache, Address: address, DiskName: host + ":" + dir,
+		Disk: config.Disk, Index: s.index, Cache: s.cache, Address: address, DiskName: diskName(dir), Host: host,
 		SegmentAge: config.SegmentAge, ReserveBytes: config.reserveBytes(),
 	}
 	return s.openServices(ctx, config, func(path string) journal.Config {
@@ -82,25 +79,15 @@ func (s *storage) open(ctx context.Context, config Config, address string) error
 	})
 }
 
-func (s *storage) lockDir(dir string) error {
-	if err := vfs.OS.MkdirAll(dir); err != nil {
-		return err
-	}
-	s.lock = flock.New(filepath.Join(dir, "lock"))
-	locked, err := s.lock.TryLock()
-	if err == nil && !locked {
-		err = fmt.Errorf("another server is using the data directory %s", dir)
-	}
-	return err
-}
-
 func (s *storage) openServices(ctx context.Context, config Config, journalAt func(path string) journal.Config) (err error) {
 	metaJournal := journalAt(metaPath)
+	metaJournal.Companions = []journal.Config{journalAt(shardPath)}
 	metaJournal.SegmentBytes, metaJournal.HotBytes = min(config.SegmentBytes, metaSegmentBytes), 0
 	if s.meta, err = meta.Open(ctx, metaJournal); err != nil {
 		return err
 	}
 	shardJournal := journalAt(shardPath)
+	shardJournal.Companions = []journal.Config{journalAt(metaPath)}
 	shardJournal.StoreID, shardJournal.MustExist = s.meta.Journal().StoreID(), s.meta.Shards() > 0
 	s.broker, err = broker.Open(ctx, broker.Config{Journal: shardJournal, Meta: s.meta, View: &s.view, Buffered: config.Durability == DurabilityBuffered})
 	if err != nil {
@@ -142,8 +129,8 @@ func (s *storage) closeShared() error {
 	if s.index != nil {
 		err = s.index.Close()
 	}
-	if s.lock != nil {
-		err = errors.Join(err, s.lock.Close())
+	if s.dir != nil {
+		err = errors.Join(err, s.dir.lock.Close())
 	}
 	return err
 }

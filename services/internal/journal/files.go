@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"syscall"
 
 	"google.golang.org/protobuf/proto"
 
@@ -29,10 +28,10 @@ func saveDocument(config Config, name string, message proto.Message) error {
 	return vfs.ReplaceFile(config.Disk, filepath.Join(config.Dir, name), document)
 }
 
-// save gives up the spare segment if it must, since saving is what lets a full disk be emptied.
+// save makes room if it must, since saving is what lets a full disk be emptied.
 func (j *Journal) save(name string, message proto.Message) error {
 	err := saveDocument(j.config, name, message)
-	if errors.Is(err, syscall.ENOSPC) && j.log.DropSpare() == nil {
+	if j.makeRoom(err) {
 		err = saveDocument(j.config, name, message)
 	}
 	return err

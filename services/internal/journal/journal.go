@@ -47,6 +47,15 @@ type Machine interface {
 	Has(queue, offset uint64) bool
 }
 
+// Host is the machine that a journal's directory is on.
+type Host interface {
+	// IsServing reports whether a server is known to be running in another directory of that name.
+	IsServing(diskName string) bool
+	// Ballast is a little disk space that is held so that it can be given up when nothing else is left.
+	KeepBallast()
+	DropBallast()
+}
+
 // Environment is what the journals of one process share.
 type Environment struct {
 	Disk   vfs.FS
@@ -55,7 +64,9 @@ type Environment struct {
 	Logger *slog.Logger
 	// Address and DiskName tell people, through the head, who has a journal.
 	Address, DiskName string
-	SegmentAge        time.Duration
+	// Host is nil on a simulated disk.
+	Host       Host
+	SegmentAge time.Duration
 	// ReserveBytes is the free space that Admit keeps for acks, offload and deletion.
 	ReserveBytes int64
 }

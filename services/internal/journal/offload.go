@@ -1,9 +1,11 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -85,7 +87,7 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 	checkpoint := j.progress.get().saved
 	floors := tiering.FloorsOf(checkpoint.GetDiscards())
 	for segment := j.archive.Manifest().GetOffloaded() + 1; segment <= checkpoint.GetSegment(); segment++ {
-		if err := j.upload(ctx, segment, floors); err != nil {
+		if err := j.uploadUntilOutdated(ctx, checkpoint, segment, floors); err != nil {
 			j.suspect = segment
 			return fmt.Errorf("segment %d: %w", segment, err)
 		}
@@ -111,7 +113,10 @@ func (j *Journal) startWriting(ctx context.Context) error {
 	if j.writer != nil {
 		return nil
 	}
-	untilItWorks := tiering.Retry{Report: j.reportOffloading}
+	untilItWorks := tiering.Retry{Report: func(err error) {
+		j.makeRoom(err)
+		j.reportOffloading(err)
+	}}
 	if j.owner.head == nil {
 		if err := j.owner.reclaim(ctx, untilItWorks, j.archive.Manifest()); err != nil {
 			return err
@@ -127,6 +132,32 @@ func (j *Journal) startWriting(ctx context.Context) error {
 	}
 	j.writer = writer
 	return nil
+}
+
+// uploadUntilOutdated gives up on a failing upload once a later checkpoint has
+// new discards: with the bucket full, leaving those out may be the only way on.
+func (j *Journal) uploadUntilOutdated(ctx context.Context, checkpoint *clusterv1.Checkpoint, segment uint64, floors tiering.Floors) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() {
+		for ctx.Err() == nil {
+			current := j.progress.get()
+			if current.offloading != nil && discardsAfter(current.saved, checkpoint.GetSegment()) {
+				cancel()
+			}
+			select {
+			case <-current.changed:
+			case <-ctx.Done():
+			}
+		}
+	})
+	err := j.upload(ctx, segment, floors)
+	if errors.Is(err, context.Canceled) {
+		return cmp.Or(j.progress.get().offloading, err)
+	}
+	return err
 }
 
 // upload puts a segment's batches in the bucket, but for those already discarded.

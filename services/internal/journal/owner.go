@@ -67,8 +67,15 @@ func readHead(ctx context.Context, retry tiering.Retry, store tiering.Store) (*t
 
 // checkHeld refuses a head that a directory which never let go, and has this manifest, cannot go on from.
 func (o *owner) checkHeld(head *tiering.Head, manifest *clusterv1.Manifest) error {
-	if err := o.checkStore(head); err != nil || o.isCurrent(head, manifest) {
+	if err := o.checkStore(head); err != nil {
 		return err
+	}
+	if o.config.Host != nil && o.config.Host.IsServing(head.GetDisk()) {
+		return fmt.Errorf("%w: %s is in use by the server at %s with the data directory %s; is %s a copy?",
+			errRefused, o.config.Store, head.GetOwnerAddress(), head.GetDisk(), o.config.Dir)
+	}
+	if o.isCurrent(head, manifest) {
+		return nil
 	}
 	return fmt.Errorf("%w: %s is behind %s, which the server with the data directory %s has written since; is it a copy or an old backup?",
 		errRefused, o.config.Dir, o.config.Store, head.GetDisk())

@@ -136,13 +136,13 @@ func (j *Journal) visitHot(page index.Page, r Range, maxBytes int, visit func(ba
 	return visitSpans(reader, r.Queue, spans, visit)
 }
 
-// Read appends to dst, which is nil or from bufpool, the messages of r, packed, as far as they fit in maxBytes but at least one.
+// Read appends to dst, which is nil or from bufpool, the messages of r, packed, as far as they fit in maxBytes with what dst has, but one at least if it is empty.
 // It returns the offset after the last. It never passes over a message that it cannot read.
 func (j *Journal) Read(ctx context.Context, r Range, maxBytes int, dst []byte) ([]byte, uint64, error) {
-	start, first := len(dst), r.From
-	err := j.visit(ctx, r, maxBytes, func(b batch.Batch) bool {
-		room := maxBytes - (len(dst) - start)
-		if r.From > first && len(b) > room {
+	first, full := r.From, false
+	err := j.visit(ctx, r, maxBytes-len(dst), func(b batch.Batch) bool {
+		room := maxBytes - len(dst)
+		if full = len(dst) > 0 && len(b) > room; full {
 			return false // rather than cut a batch that the next read can take whole
 		}
 		// Room for all that is likely to come, so that it is not moved.
@@ -150,7 +150,7 @@ func (j *Journal) Read(ctx context.Context, r Range, maxBytes int, dst []byte) (
 		dst, r.From = b.AppendRange(bufpool.Grow(dst, min(likely, room)), r.From, r.To, room)
 		return r.From == b.End() && r.From < r.To
 	})
-	if r.From > first {
+	if r.From > first || full {
 		return dst, r.From, nil
 	}
 	return dst, r.From, j.readFailure(ctx, r, err)

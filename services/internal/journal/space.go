@@ -2,12 +2,16 @@ package journal
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/siltmq/silt/pkg/refusal"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
 
 const (
@@ -93,7 +97,28 @@ func (j *Journal) freeUpIfTight() (bool, error) {
 			free, err = j.freeBytes(true)
 		}
 	}
+	if err == nil && free >= wanted && j.config.Host != nil {
+		j.config.Host.KeepBallast()
+	}
 	return free < wanted, err
+}
+
+// makeRoom gives up space that is only held in case, when a write that could free more has found the disk full.
+func (j *Journal) makeRoom(failure error) (tried bool) {
+	if !errors.Is(failure, syscall.ENOSPC) {
+		return false
+	}
+	if err := j.log.DropSpare(); err != nil {
+		j.config.Logger.Warn("the spare segment was not removed", "error", err)
+	}
+	if current := j.progress.get(); j.config.Host != nil && discardsAfter(current.taken, current.published) {
+		j.config.Host.DropBallast()
+	}
+	return true
+}
+
+func discardsAfter(checkpoint *clusterv1.Checkpoint, segment uint64) bool {
+	return slices.ContainsFunc(checkpoint.GetDiscards(), func(discard *clusterv1.Discard) bool { return discard.GetSegment() > segment })
 }
 
 // retire gives up a local segment that the bucket has all that matters of.
