@@ -5,6 +5,10 @@ import (
 	"os"
 
 	"github.com/siltmq/silt/cmd/silt/internal/cli"
+	"github.com/siltmq/silt/cmd/silt/internal/memory"
 )
 
-func main() { os.Exit(cli.Main()) }
+func main() {
+	memory.Pace()
+	os.Exit(cli.Main())
+}

@@ -84,25 +84,37 @@ func (b Batch) finish(count int, options byte, stamp Stamp, origin Origin) {
 	b.SetOrigin(origin)
 }
 
+// fit gives how many messages from index first on, of at most count, fit in maxBytes, but at least one, and their size as a batch.
+func (b Batch) fit(first, count, maxBytes int) (fitting, size int) {
+	contents := b.Contents()
+	sizeOf := func(count int) int {
+		return HeaderSize + int(contents.start(first+count)-contents.start(first)) + count*entrySize(b.hasAttributes())
+	}
+	if sizeOf(count) > maxBytes {
+		count = max(1, sort.Search(count, func(n int) bool { return sizeOf(n+1) > maxBytes }))
+	}
+	return count, sizeOf(count)
+}
+
+// RangeSize gives the length that AppendRange would add.
+func (b Batch) RangeSize(from, to uint64, maxBytes int) int {
+	_, size := b.fit(int(from-b.Stamp().Offset), int(min(to, b.End())-from), maxBytes)
+	return size
+}
+
 // AppendRange appends to dst a batch of the messages with offsets in [from, to),
 // stopping early rather than add more than maxBytes, but taking at least one.
 // They keep their offsets, time and ids. It returns the offset after the last one taken.
 func (b Batch) AppendRange(dst []byte, from, to uint64, maxBytes int) ([]byte, uint64) {
 	stamp, origin, contents := b.Stamp(), b.Origin(), b.Contents()
-	first, count := int(from-stamp.Offset), int(min(to, b.End())-from)
-	base := contents.start(first)
-	size := func(count int) int {
-		return HeaderSize + int(contents.start(first+count)-base) + count*entrySize(b.hasAttributes())
-	}
-	if size(count) > maxBytes {
-		count = max(1, sort.Search(count, func(n int) bool { return size(n+1) > maxBytes }))
-	}
+	first := int(from - stamp.Offset)
+	count, size := b.fit(first, int(min(to, b.End())-from), maxBytes)
 	if count == b.Count() {
 		return append(dst, b...), b.End()
 	}
 
-	start, last := len(dst), first+count
-	dst = slices.Grow(dst, size(count))[:start+HeaderSize]
+	start, base, last := len(dst), contents.start(first), first+count
+	dst = slices.Grow(dst, size)[:start+HeaderSize]
 	dst = append(dst, contents.payloads[base:contents.start(last)]...)
 	for i := first; i < last; i++ {
 		dst = le.AppendUint32(dst, contents.start(i+1)-base)

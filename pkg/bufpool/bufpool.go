@@ -13,21 +13,31 @@ const (
 
 var classes [largestClass + 1]sync.Pool
 
+// capacity is a little over a power of two, as a round size with its headers is.
+func capacity(class int) int { return 1<<class + 1<<class/16 }
+
 // Get returns an empty buffer with room for at least size bytes.
 func Get(size int) []byte {
-	class := max(bits.Len(uint(max(size, 1)-1)), smallestClass)
+	class := max(bits.Len(uint(max(size, 1)))-1, smallestClass)
+	if size > capacity(class) {
+		class++
+	}
 	if class > largestClass {
 		return make([]byte, 0, size)
 	}
 	if buffer, ok := classes[class].Get().(*[]byte); ok {
 		return *buffer
 	}
-	return make([]byte, 0, 1<<class)
+	return make([]byte, 0, capacity(class))
 }
 
 // Put hands a buffer back. Nothing may use it afterwards.
 func Put(buffer []byte) {
-	if class := bits.Len(uint(cap(buffer))) - 1; class >= smallestClass && class <= largestClass {
+	class := bits.Len(uint(cap(buffer))) - 1
+	if class >= smallestClass && cap(buffer) < capacity(class) {
+		class--
+	}
+	if class >= smallestClass && class <= largestClass {
 		empty := buffer[:0]
 		classes[class].Put(&empty)
 	}

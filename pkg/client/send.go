@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/siltmq/silt/pkg/batch"
 )
@@ -105,7 +106,7 @@ func (c *Client) Flush(ctx context.Context) error { return c.sender.flush(ctx) }
 func (c *Client) MaxBodyBytes(ctx context.Context, topic string) (int, error) {
 	c.sender.mu.Lock()
 	defer c.sender.mu.Unlock()
-	t, err := c.sender.topic(ctx, topic)
+	t, err := c.sender.topic(ctx, topic, math.MaxInt)
 	if err != nil {
 		return 0, err
 	}

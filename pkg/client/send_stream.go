@@ -191,6 +191,7 @@ func (s *sender) receive(response *siltv1.SendStreamResponse) error {
 func (s *sender) settle(b *outgoing, result *siltv1.SendResult) error {
 	if stored := result.GetStored(); stored != nil {
 		b.succeed(stored.GetQueue(), stored.GetOffset())
+		b.lane.topic.widen(int(stored.GetQueues()))
 		s.answers++
 		return nil
 	}

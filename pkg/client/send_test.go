@@ -15,6 +15,7 @@ import (
 
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/client"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/silttest"
 )
 
@@ -233,4 +234,24 @@ func TestCallbackMaySendWhileEverythingIsFull(t *testing.T) {
 	require.NoError(t, c.Flush(ctx))
 	require.NoError(t, c.Flush(ctx), "the second waits for what the callback sent")
 	require.Equal(t, accepted.Load()+20, forwarded.Load())
+}
+
+func TestSenderNoticesMoreQueuesAndAHigherLimit(t *testing.T) {
+	server := silttest.Start(t, silttest.WithMaxBodyBytes(10))
+	silt, large := server.Client(), client.Message{Body: make([]byte, 11)}
+	_, err := silt.Send(t.Context(), "t", large)
+	require.ErrorIs(t, err, client.ErrTooLarge)
+
+	server.Restart(silttest.WithMaxBodyBytes(11))
+	_, err = silt.Admin().DeleteTopic(t.Context(), &siltv1.DeleteTopicRequest{Name: "t"})
+	require.NoError(t, err)
+	_, err = silt.Admin().CreateTopic(t.Context(), &siltv1.CreateTopicRequest{Name: "t", Queues: 4})
+	require.NoError(t, err)
+	queues := map[uint32]bool{}
+	for range 8 {
+		result, err := silt.Send(t.Context(), "t", large)
+		require.NoError(t, err)
+		queues[result.Queue] = true
+	}
+	require.Len(t, queues, 4)
 }

@@ -50,6 +50,13 @@ func (t *topic) currentLane(namespace string) *lane {
 	return t.lanes[t.turn]
 }
 
+// widen adds lanes for a topic that has come back with more queues. With fewer, the server folds them.
+func (t *topic) widen(queues int) {
+	if more := queues - len(t.lanes); more > 0 {
+		t.lanes = append(t.lanes, make([]*lane, more)...)
+	}
+}
+
 // renew starts a new producer.
 func (l *lane) renew() {
 	l.origin = batch.Origin{Producer: batch.NewProducerID(), Sequenced: true}
@@ -63,13 +70,14 @@ func (l *lane) claim(count int) batch.Origin {
 	return origin
 }
 
-// topic finds a topic, letting go of the lock if it must ask the server.
-func (s *sender) topic(ctx context.Context, name string) (*topic, error) {
-	for {
+// topic finds a topic, letting go of the lock if it must ask the server. It
+// asks again before a body of that size is refused, as the limit may have been raised.
+func (s *sender) topic(ctx context.Context, name string, bodyBytes int) (*topic, error) {
+	for asked := false; ; asked = true {
 		if s.closed {
 			return nil, ErrClosed
 		}
-		if t := s.topics[name]; t != nil {
+		if t := s.topics[name]; t != nil && (asked || bodyBytes <= t.maxBodyBytes) {
 			return t, nil
 		}
 		s.mu.Unlock()
@@ -102,8 +110,9 @@ func (s *sender) prepare(name string) error {
 	}
 	if s.topics[name] == nil {
 		// A random first turn keeps short-lived clients from all using one queue.
-		s.topics[name] = &topic{name: name, maxBodyBytes: int(response.GetMaxBodyBytes()), lanes: make([]*lane, queues), turn: rand.IntN(queues)}
+		s.topics[name] = &topic{name: name, lanes: make([]*lane, queues), turn: rand.IntN(queues)}
 	}
+	s.topics[name].maxBodyBytes = int(response.GetMaxBodyBytes())
 	return nil
 }
 

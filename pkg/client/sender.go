@@ -80,7 +80,7 @@ func (s *sender) enqueue(ctx context.Context, name string, m *Message, caller in
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, err := s.topic(ctx, name)
+	t, err := s.topic(ctx, name, len(m.Body))
 	if err != nil {
 		return place{}, err
 	}
@@ -97,17 +97,22 @@ func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]r
 	if err := ctx.Err(); err != nil || len(ms) == 0 {
 		return nil, err
 	}
+	largest := 0
+	for i := range ms {
+		largest = max(largest, len(ms[i].Body))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, err := s.topic(ctx, name)
+	t, err := s.topic(ctx, name, largest)
 	if err != nil {
 		return nil, err
 	}
 	t.users++
 	defer func() { t.users-- }()
 
+	limit := t.maxBodyBytes
 	s.mu.Unlock()
-	err = checkAll(ms, t.maxBodyBytes)
+	err = checkAll(ms, limit)
 	s.mu.Lock()
 	if err != nil {
 		return nil, err

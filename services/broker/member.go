@@ -18,9 +18,6 @@ import (
 const (
 	// grantBytes is about the most that a member is granted before it is sent, so that one on a slow link hoards little.
 	grantBytes = 4 << 20
-	// These are about the most that a session and a poll are sent at once.
-	sessionResponseBytes = 1 << 20
-	pollResponseBytes    = 2 << 20
 )
 
 var errLeft = refusal.Unavailable.Errorf("the consumer has left its group")
@@ -99,14 +96,14 @@ func (m *member) ask(s *shard.Shard) {
 	s.Want(m.state, uint64(max(want, 0)))
 }
 
-func (m *member) Next(ctx context.Context, wait <-chan struct{}) ([]*siltv1.Lease, []byte, error) {
+func (m *member) Next(ctx context.Context, wait <-chan struct{}, maxBytes int) ([]*siltv1.Lease, []byte, error) {
 	for waiting := true; ; {
-		grants, room, err := m.grants()
+		grants, credit, err := m.grants()
 		if err != nil || len(grants) == 0 && !waiting {
 			return nil, nil, err
 		}
 		if len(grants) > 0 {
-			leases, packed, err := m.read(ctx, grants, room)
+			leases, packed, err := m.read(ctx, grants, int(min(credit, int64(maxBytes))))
 			if !wasRemoved(err) {
 				return leases, packed, err
 			}
@@ -125,8 +122,8 @@ func (m *member) Next(ctx context.Context, wait <-chan struct{}) ([]*siltv1.Leas
 // wasRemoved reports whether a read failed because retention or a deletion came first.
 func wasRemoved(err error) bool { return errors.Is(err, refusal.OutOfRange) }
 
-// grants gives what to send next, and how many bytes of it.
-func (m *member) grants() ([]*siltv1.Lease, int, error) {
+// grants gives what to send next, and the credit in bytes.
+func (m *member) grants() ([]*siltv1.Lease, int64, error) {
 	s := m.broker.enter()
 	defer m.broker.leave()
 	if m.closed {
@@ -139,36 +136,32 @@ func (m *member) grants() ([]*siltv1.Lease, int, error) {
 		m.ask(s)
 		m.broker.carryOut()
 	}
-	room := int64(pollResponseBytes)
-	if m.session {
-		room = min(m.bytes, sessionResponseBytes)
-	}
-	return m.state.Grants, int(room), nil
+	m.state.Loading = len(m.state.Grants) > 0
+	return m.state.Grants, m.bytes, nil
 }
 
 // read packs as much of the grants as fits in room, and marks that as sent.
-func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) (leases []*siltv1.Lease, packed []byte, err error) {
-	for _, grant := range grants {
+func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) ([]*siltv1.Lease, []byte, error) {
+	ranges := make([]journal.Range, len(grants))
+	for i, grant := range grants {
 		r := grant.GetRange()
-		wanted := journal.Range{Queue: shard.QueueID(m.topicID, r.GetQueue()), From: r.GetOffset(), To: r.GetOffset() + uint64(r.GetCount())}
+		ranges[i] = journal.Range{Queue: shard.QueueID(m.topicID, r.GetQueue()), From: r.GetOffset(), To: r.GetOffset() + uint64(r.GetCount())}
 		if grant.GetAttempt() == 1 {
-			wanted.Horizon = math.MaxUint64
-		}
-		for before := -1; wanted.From < wanted.To && err == nil && before < len(packed) && len(packed) <= room/2; {
-			before = len(packed)
-			packed, wanted.From, err = m.broker.journal.Read(ctx, wanted, room, packed)
-		}
-		if wanted.From > r.GetOffset() {
-			lease := proto.CloneOf(grant)
-			lease.Range.Count = uint32(wanted.From - r.GetOffset())
-			leases = append(leases, lease)
-		}
-		if wanted.From < wanted.To {
-			break
+			ranges[i].Horizon = math.MaxUint64
 		}
 	}
-	if len(leases) == 0 {
+	packed, count, err := m.broker.journal.Read(ctx, ranges, room)
+	if err != nil {
 		return nil, nil, err
+	}
+	var leases []*siltv1.Lease
+	for i := 0; count > 0; i++ {
+		lease := grants[i]
+		if count < uint64(lease.GetRange().GetCount()) {
+			lease = proto.CloneOf(lease)
+			lease.Range.Count = uint32(count)
+		}
+		leases, count = append(leases, lease), count-uint64(lease.GetRange().GetCount())
 	}
 	m.sent(leases, len(packed))
 	return leases, packed, nil
@@ -177,6 +170,7 @@ func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) (le
 func (m *member) sent(leases []*siltv1.Lease, bytes int) {
 	s := m.broker.enter()
 	defer m.broker.leave()
+	m.state.Loading = false
 	var count int64
 	for _, lease := range leases {
 		count += int64(lease.GetRange().GetCount())

@@ -47,13 +47,13 @@ func (b *Broker) Read(ctx context.Context, request cluster.Read) ([]byte, uint64
 	if err := b.checkReadable(r); err != nil {
 		return nil, r.From, err
 	}
-	packed, next, err := b.journal.Read(ctx, r, request.MaxBytes, nil)
+	packed, count, err := b.journal.Read(ctx, []journal.Range{r}, request.MaxBytes)
 	if err != nil {
 		if removed := b.checkReadable(r); removed != nil {
 			err = removed
 		}
 	}
-	return packed, next, err
+	return packed, r.From + count, err
 }
 
 func (b *Broker) checkReadable(r journal.Range) error {

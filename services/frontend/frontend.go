@@ -39,6 +39,7 @@ type Frontend struct {
 	Config
 	// turns spread plain sends over each topic's queues. Topics share them, so that idle ones cost nothing.
 	turns    [1024]atomic.Uint32
+	outflow  outflow
 	draining context.Context
 	drain    context.CancelFunc
 }

@@ -29,6 +29,7 @@ func (f *Frontend) Register(mux *http.ServeMux) {
 		connect.WithCompressMinBytes(math.MaxInt),
 		connect.WithInterceptors(errorMapper{f}))
 	path, queues := siltv1connect.NewQueueServiceHandler(f, options)
+	queues = limitInflow(queues)
 	mux.Handle(path, queues)
 	for _, procedure := range []string{siltv1connect.QueueServiceSendStreamProcedure, siltv1connect.QueueServiceReceiveStreamProcedure} {
 		mux.Handle(procedure, withController(queues))

@@ -9,7 +9,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/siltmq/silt/pkg/bufpool"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
@@ -18,8 +17,8 @@ import (
 
 const (
 	defaultPageMessages = 100
-	pageBytes           = 2 << 20
-	responseBytes       = 1 << 20
+	// pageBytes is about the most that a unary response holds.
+	pageBytes = 2 << 20
 )
 
 // readRequest is either kind of read.
@@ -34,7 +33,6 @@ type readRequest interface {
 type reader struct {
 	shard  cluster.Shard
 	cursor *siltv1.Cursor
-	turn   int
 	// left is how many more messages are wanted.
 	left uint64
 }
@@ -121,8 +119,12 @@ func checkCursor(topic *catalog.Topic, queues []*siltv1.Queue, cursor *siltv1.Cu
 func (r *reader) next(ctx context.Context, maxBytes int) (queue uint32, packed []byte, err error) {
 	positions := r.cursor.GetQueues()
 	for range positions {
-		position := positions[r.turn]
-		if r.turn = (r.turn + 1) % len(positions); r.left == 0 || position.GetOffset() >= position.GetEnd() {
+		if r.left == 0 {
+			break
+		}
+		turn := r.cursor.GetTurn() % uint32(len(positions))
+		position := positions[turn]
+		if r.cursor.Turn = (turn + 1) % uint32(len(positions)); position.GetOffset() >= position.GetEnd() {
 			continue
 		}
 		from := position.GetOffset()
@@ -179,7 +181,7 @@ func (f *Frontend) Read(ctx context.Context, request *siltv1.ReadRequest) (*silt
 		return nil, err
 	}
 	response := &siltv1.ReadResponse{Cursor: r.cursor}
-	for room := pageBytes; room > 0; {
+	for room := pageBytes; room > pageBytes/2; {
 		queue, packed, err := r.next(ctx, room)
 		if err != nil && len(response.GetMessages()) == 0 {
 			return nil, err
@@ -207,21 +209,23 @@ func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamReq
 	for err == nil {
 		var queue uint32
 		var packed []byte
-		queue, packed, err = r.next(ctx, responseBytes)
+		queue, packed, err = r.next(ctx, f.outflow.room())
 		switch {
 		case err != nil:
 		case len(packed) == 0 && (r.left == 0 || !request.GetFollow()):
 			return nil
 		case len(packed) == 0:
 			err = r.await(ctx, nil)
-		case request.GetPacked():
-			err = stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
 		default:
-			err = streamPlain(packed, fromQueue(queue), func(messages []*siltv1.StoredMessage) error {
-				return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
+			err = f.outflow.write(packed, func() error {
+				if request.GetPacked() {
+					return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
+				}
+				return streamPlain(packed, fromQueue(queue), func(messages []*siltv1.StoredMessage) error {
+					return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
+				})
 			})
 		}
-		bufpool.Put(packed)
 		err = cmp.Or(err, context.Cause(ctx))
 	}
 	return err

@@ -75,6 +75,19 @@ func TestPagesCoverEveryQueueOnce(t *testing.T) {
 	})
 }
 
+func TestABusyQueueDoesNotKeepPagesFromTheOthers(t *testing.T) {
+	a := start(t, connect.WithGRPC())
+	must(a.CreateTopic(t.Context(), &siltv1.CreateTopicRequest{Name: "t", Queues: 2}))(t)
+	must(a.SendBatch(t.Context(), &siltv1.SendBatchRequest{Topic: "t", Queue: new(uint32(0)), Messages: numbered(0, 10)}))(t)
+	must(a.SendBatch(t.Context(), &siltv1.SendBatchRequest{Topic: "t", Queue: new(uint32(1)), Messages: numbered(10, 12)}))(t)
+	request := &siltv1.ReadRequest{Topic: "t", MaxMessages: 2}
+	for _, want := range []string{"0 1", "10 11", "2 3"} {
+		page := must(a.Read(t.Context(), request))(t)
+		require.Equal(t, want, bodies(page.GetMessages()))
+		request.Cursor = page.GetCursor()
+	}
+}
+
 func TestReadStreamFollows(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, a *api) {
 		a.send("t", 0, 2)

@@ -72,7 +72,7 @@ func (f *Frontend) Receive(ctx context.Context, request *siltv1.ReceiveRequest) 
 	defer cancel()
 
 	member.Credit(int64(max(request.GetMaxMessages(), 1)), 0)
-	leases, packed, err := member.Next(ctx, waiting.Done())
+	leases, packed, err := member.Next(ctx, waiting.Done(), pageBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -115,6 +115,26 @@ func TestCreditInBytesLeavesTheRestToOthers(t *testing.T) {
 	require.EqualValues(t, 1+len(page), a.group("t", "g").GetLeased())
 }
 
+func TestScatteredRetriesComeBackTogether(t *testing.T) {
+	a := start(t, connect.WithGRPC())
+	must(a.CreateTopic(t.Context(), &siltv1.CreateTopicRequest{Name: "t", Queues: 2}))(t)
+	for i := 0; i < 4000; i += 1000 {
+		a.send("t", i, i+1000)
+	}
+	request := &siltv1.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 4000}
+	var failed []*siltv1.StoredMessage
+	for i, message := range must(a.Receive(t.Context(), request))(t).GetMessages() {
+		if i%3 == 0 {
+			failed = append(failed, message)
+		}
+	}
+	require.Len(t, failed, 1334)
+	must(a.Release(t.Context(), &siltv1.ReleaseRequest{Receipts: receipts(failed)}))(t)
+	require.EqualValues(t, len(failed), a.group("t", "g").GetDeliverable())
+	require.Equal(t, bodies(failed), bodies(must(a.Receive(t.Context(), request))(t).GetMessages()))
+	require.Zero(t, a.group("t", "g").GetDeliverable(), "what a finished poll holds is nobody else's to wait for")
+}
+
 func TestWaitingEndsWithTheTopicOrTheServer(t *testing.T) {
 	a := start(t, connect.WithGRPC())
 	waiting := a.poll(1)

@@ -60,11 +60,14 @@ func (f *Frontend) appendPlain(ctx context.Context, request *siltv1.SendBatchReq
 		return nil, 0, err
 	}
 	defer bufpool.Put(packed)
-	topic, err := f.ensureTopic(ctx, request.GetNamespace(), request.GetTopic())
+	queue := request.GetQueue()
+	topic, err := f.findTopic(request.GetNamespace(), request.GetTopic())
+	if err != nil && queue == 0 { // a topic made now would have no other queue
+		topic, err = f.ensureTopic(ctx, request.GetNamespace(), request.GetTopic())
+	}
 	if err != nil {
 		return nil, 0, err
 	}
-	queue := request.GetQueue()
 	if request.Queue == nil && topic.GetQueues() > 1 {
 		queue = f.nextQueue(topic)
 	} else if err := checkQueue(topic, queue); err != nil {
@@ -84,7 +87,7 @@ func (f *Frontend) appendPacked(ctx context.Context, to *siltv1.Destination, pac
 	}
 	queue := to.GetQueue() % topic.GetQueues()
 	offset, ticket, err := f.Shard.Append(ctx, topic.GetId(), queue, packed)
-	return &siltv1.SendBatchResponse{Queue: &queue, Offset: &offset}, ticket, err
+	return &siltv1.SendBatchResponse{Queue: &queue, Offset: &offset, Queues: topic.GetQueues()}, ticket, err
 }
 
 // answer is the results of one request of a send stream, which may go out once its ticket is reached.

@@ -91,6 +91,8 @@ func TestPlainSendsTakeTurnsOverQueues(t *testing.T) {
 	}
 	_, err := a.Send(t.Context(), &siltv1.SendRequest{Topic: "t", Message: &siltv1.Message{}, Queue: new(uint32(3))})
 	requireRefusal(t, err, refusal.Invalid, "no queue 3")
+	_, err = a.Send(t.Context(), &siltv1.SendRequest{Topic: "new", Message: &siltv1.Message{}, Queue: new(uint32(3))})
+	requireRefusal(t, err, refusal.NotFound, `no topic "new"`)
 }
 
 func packedBatch(origin batch.Origin, body string) []byte {

@@ -9,7 +9,6 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/siltmq/silt/pkg/bufpool"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/cluster"
@@ -151,18 +150,19 @@ func (s *session) confirmAll(ctx context.Context) error {
 
 func (s *session) deliver(ctx context.Context) error {
 	for {
-		leases, packed, err := s.member.Next(ctx, nil)
+		leases, packed, err := s.member.Next(ctx, nil, s.outflow.room())
 		if err != nil {
 			return err
 		}
-		if s.packed {
-			err = s.send(&siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed})
-		} else {
-			err = streamPlain(packed, underLeases(leases), func(messages []*siltv1.StoredMessage) error {
+		err = s.outflow.write(packed, func() error {
+			if s.packed {
+				return s.send(&siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed})
+			}
+			return streamPlain(packed, underLeases(leases), func(messages []*siltv1.StoredMessage) error {
 				return s.send(&siltv1.ReceiveStreamResponse{Messages: messages})
 			})
-		}
-		if bufpool.Put(packed); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

@@ -832,7 +832,9 @@ type Group struct {
 	// Open streams and waiting long polls.
 	Members uint32 `protobuf:"varint,8,opt,name=members,proto3" json:"members,omitempty"`
 	// For each queue, the offset below which everything is acked.
-	AckedBelow    []uint64 `protobuf:"varint,9,rep,packed,name=acked_below,json=ackedBelow,proto3" json:"acked_below,omitempty"`
+	AckedBelow []uint64 `protobuf:"varint,9,rep,packed,name=acked_below,json=ackedBelow,proto3" json:"acked_below,omitempty"`
+	// Messages that a member could be given now, or that are being fetched for one.
+	Deliverable   uint64 `protobuf:"varint,10,opt,name=deliverable,proto3" json:"deliverable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +930,13 @@ func (x *Group) GetAckedBelow() []uint64 {
 		return x.AckedBelow
 	}
 	return nil
+}
+
+func (x *Group) GetDeliverable() uint64 {
+	if x != nil {
+		return x.Deliverable
+	}
+	return 0
 }
 
 type CreateGroupRequest struct {
@@ -1767,7 +1776,7 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x15\n" +
 	"\x13DeleteTopicResponse\"@\n" +
 	"\rGroupSettings\x12/\n" +
-	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"\x9e\x02\n" +
+	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"\xc0\x02\n" +
 	"\x05Group\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
@@ -1778,7 +1787,9 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\x06leased\x18\a \x01(\x04R\x06leased\x12\x18\n" +
 	"\amembers\x18\b \x01(\rR\amembers\x12\x1f\n" +
 	"\vacked_below\x18\t \x03(\x04R\n" +
-	"ackedBelow\"\xb1\x01\n" +
+	"ackedBelow\x12 \n" +
+	"\vdeliverable\x18\n" +
+	" \x01(\x04R\vdeliverable\"\xb1\x01\n" +
 	"\x12CreateGroupRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +

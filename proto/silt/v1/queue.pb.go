@@ -226,7 +226,9 @@ type SendBatchResponse struct {
 	Ids   []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
 	Queue *uint32  `protobuf:"varint,2,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	// The offset of the first message. The others follow it.
-	Offset        *uint64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Offset *uint64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// For a packed batch, how many queues the topic has now.
+	Queues        uint32 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,6 +280,13 @@ func (x *SendBatchResponse) GetQueue() uint32 {
 func (x *SendBatchResponse) GetOffset() uint64 {
 	if x != nil && x.Offset != nil {
 		return *x.Offset
+	}
+	return 0
+}
+
+func (x *SendBatchResponse) GetQueues() uint32 {
+	if x != nil {
+		return x.Queues
 	}
 	return 0
 }
@@ -1670,9 +1679,11 @@ func (*Selection_Latest) isSelection_Start() {}
 
 // Cursor is where a read stands. Pass it back unchanged to go on.
 type Cursor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicId       uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Queues        []*QueueCursor         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TopicId uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Queues  []*QueueCursor         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	// Indexes the one of them to read next.
+	Turn          uint32 `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1719,6 +1730,13 @@ func (x *Cursor) GetQueues() []*QueueCursor {
 		return x.Queues
 	}
 	return nil
+}
+
+func (x *Cursor) GetTurn() uint32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
 }
 
 type QueueCursor struct {
@@ -2109,11 +2127,12 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12,\n" +
 	"\bmessages\x18\x03 \x03(\v2\x10.silt.v1.MessageR\bmessages\x12\x19\n" +
 	"\x05queue\x18\x04 \x01(\rH\x00R\x05queue\x88\x01\x01B\b\n" +
-	"\x06_queue\"r\n" +
+	"\x06_queue\"\x8a\x01\n" +
 	"\x11SendBatchResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
 	"\x05queue\x18\x02 \x01(\rH\x00R\x05queue\x88\x01\x01\x12\x1b\n" +
-	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01B\b\n" +
+	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01\x12\x16\n" +
+	"\x06queues\x18\x04 \x01(\rR\x06queuesB\b\n" +
 	"\x06_queueB\t\n" +
 	"\a_offset\"\x9a\x01\n" +
 	"\x11SendStreamRequest\x123\n" +
@@ -2208,10 +2227,11 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x04time\x12\x18\n" +
 	"\x06latest\x18\x04 \x01(\bH\x00R\x06latestB\a\n" +
 	"\x05startB\b\n" +
-	"\x06_queue\"Q\n" +
+	"\x06_queue\"e\n" +
 	"\x06Cursor\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12,\n" +
-	"\x06queues\x18\x02 \x03(\v2\x14.silt.v1.QueueCursorR\x06queues\"M\n" +
+	"\x06queues\x18\x02 \x03(\v2\x14.silt.v1.QueueCursorR\x06queues\x12\x12\n" +
+	"\x04turn\x18\x03 \x01(\rR\x04turn\"M\n" +
 	"\vQueueCursor\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x10\n" +

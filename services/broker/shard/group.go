@@ -108,7 +108,15 @@ func (s *Shard) Describe(groupID uint64, described *siltv1.Group) error {
 	if g == nil {
 		return ErrNoGroup
 	}
-	described.Members = uint32(g.members.Len())
+	ready, fresh := g.available()
+	described.Members, described.Deliverable = uint32(g.members.Len()), ready+fresh
+	for element := g.members.Front(); element != nil; element = element.Next() {
+		if m, _ := element.Value.(*Member); m.Loading {
+			for _, grant := range m.Grants {
+				described.Deliverable += uint64(grant.GetRange().GetCount())
+			}
+		}
+	}
 	for i := range g.cursors {
 		c := &g.cursors[i]
 		described.Lag += c.held.messages + c.ready.messages + c.fresh()

@@ -21,6 +21,8 @@ const (
 type Member struct {
 	// Grants are leases that the driver has yet to deliver, oldest first. They are replaced, never changed.
 	Grants []*siltv1.Lease
+	// Loading says that the driver is reading the grants' messages.
+	Loading bool
 	// Owner is the driver's.
 	Owner any
 
@@ -45,10 +47,11 @@ func (m *Member) Sent(sent *siltv1.Range) {
 	if len(m.Grants) == 0 || m.Grants[0].GetRange().GetLeaseId() != sent.GetLeaseId() {
 		return
 	}
-	rest := proto.CloneOf(m.Grants[0])
-	rest.Range.Offset += uint64(sent.GetCount())
-	rest.Range.Count -= sent.GetCount()
-	if m.Grants = m.Grants[1:]; rest.GetRange().GetCount() > 0 {
+	first := m.Grants[0]
+	if m.Grants = m.Grants[1:]; first.GetRange().GetCount() > sent.GetCount() {
+		rest := proto.CloneOf(first)
+		rest.Range.Offset += uint64(sent.GetCount())
+		rest.Range.Count -= sent.GetCount()
 		m.Grants = append([]*siltv1.Lease{rest}, m.Grants...)
 	}
 }
@@ -189,9 +192,13 @@ func (g *group) available() (ready, fresh uint64) {
 // grant leases count messages, which must be there, taking them from the queues in turn.
 func (s *Shard) grant(m *Member, count uint64, take func(*cursor, uint64) run) {
 	g := m.group
-	for ; count > 0; g.turn = (g.turn + 1) % len(g.cursors) {
+	for count > 0 {
 		c := &g.cursors[g.turn]
 		taken := take(c, count)
+		// A queue keeps its turn while it has more, so that its scattered messages are read together.
+		if taken.count() == 0 || taken.count() == count {
+			g.turn = (g.turn + 1) % len(g.cursors)
+		}
 		if taken.count() == 0 {
 			continue
 		}

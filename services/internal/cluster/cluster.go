@@ -83,9 +83,9 @@ type Read struct {
 type Member interface {
 	// Credit lets it be given more. Until it is first given bytes, they are not limited.
 	Credit(messages, bytes int64)
-	// Next waits for messages, until wait is closed or ctx ends, and gives them packed, in a buffer from bufpool.
+	// Next waits for messages, until wait is closed or ctx ends, and gives about maxBytes of them packed, in a buffer from bufpool.
 	// It returns no lease if wait is closed first. It is for one goroutine.
-	Next(ctx context.Context, wait <-chan struct{}) ([]*siltv1.Lease, []byte, error)
+	Next(ctx context.Context, wait <-chan struct{}, maxBytes int) ([]*siltv1.Lease, []byte, error)
 	// Close may be called more than once, and while Next runs.
 	Close()
 	// Resign is Close, except that what the member still holds goes back unseen.

@@ -144,7 +144,7 @@ func (r *rig) discard(queue uint64, batches int) {
 }
 
 func (r *rig) read(queue uint64, want batch.Batch) error {
-	got, _, err := r.Read(r.t.Context(), Range{Queue: queue, From: want.Stamp().Offset, To: want.End()}, 1<<20, nil)
+	got, _, err := r.Read(r.t.Context(), []Range{{Queue: queue, From: want.Stamp().Offset, To: want.End()}}, 1<<20)
 	if err == nil {
 		require.True(r.t, bytes.Equal(want, got), "queue %d has other bytes at offset %d", queue, want.Stamp().Offset)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -136,24 +137,55 @@ func (j *Journal) visitHot(page index.Page, r Range, maxBytes int, visit func(ba
 	return visitSpans(reader, r.Queue, spans, visit)
 }
 
-// Read appends to dst, which is nil or from bufpool, the messages of r, packed, as far as they fit in maxBytes with what dst has, but one at least if it is empty.
-// It returns the offset after the last. It never passes over a message that it cannot read.
-func (j *Journal) Read(ctx context.Context, r Range, maxBytes int, dst []byte) ([]byte, uint64, error) {
-	first, full := r.From, false
-	err := j.visit(ctx, r, maxBytes-len(dst), func(b batch.Batch) bool {
-		room := maxBytes - len(dst)
-		if full = len(dst) > 0 && len(b) > room; full {
-			return false // rather than cut a batch that the next read can take whole
+// Read packs the messages of ranges, in order, into a buffer from bufpool: at least one, and
+// about as many as fit in maxBytes. It says how many. It never passes over one that it cannot read.
+func (j *Journal) Read(ctx context.Context, ranges []Range, maxBytes int) (packed []byte, count uint64, err error) {
+	p := packer{Range: ranges[0], later: ranges[1:], maxBytes: maxBytes}
+	for !p.done && len(p.packed) <= maxBytes/2 {
+		before := p.count
+		if err = j.visit(ctx, p.Range, maxBytes-len(p.packed), p.take); err != nil || p.count == before {
+			break
+		}
+	}
+	if p.count == 0 {
+		return nil, 0, j.readFailure(ctx, p.Range, err)
+	}
+	return p.packed, p.count, nil
+}
+
+// packer cuts ranges out of the batches that it is given.
+type packer struct {
+	// Range is what remains of the one in hand.
+	Range
+	later    []Range
+	maxBytes int
+
+	packed []byte
+	count  uint64
+	done   bool
+}
+
+// take serves all the ranges that lie in b, so that scattered messages cost one read of it. It says whether it wants the next batch.
+func (p *packer) take(b batch.Batch) bool {
+	for queue := p.Queue; p.Queue == queue && b.Stamp().Offset <= p.From && p.From < b.End(); {
+		room := p.maxBytes - len(p.packed)
+		if p.done = p.count > 0 && b.RangeSize(p.From, p.To, math.MaxInt) > room; p.done {
+			return false // rather than cut what the next read can take whole
 		}
 		// Room for all that is likely to come, so that it is not moved.
-		likely := int(min(r.To-r.From, uint64(max(room, 0)))) * len(b) / b.Count()
-		dst, r.From = b.AppendRange(bufpool.Grow(dst, min(likely, room)), r.From, r.To, room)
-		return r.From == b.End() && r.From < r.To
-	})
-	if r.From > first || full {
-		return dst, r.From, nil
+		likely := min(int(min(p.To-p.From, uint64(max(room, 0))))*len(b)/b.Count(), room)
+		from := p.From
+		p.packed, p.From = b.AppendRange(bufpool.Grow(p.packed, max(likely, b.RangeSize(from, p.To, room))), from, p.To, room)
+		if p.count += p.From - from; p.From < p.To {
+			p.done = p.From < b.End()
+			return !p.done
+		}
+		if p.done = len(p.later) == 0; p.done {
+			return false
+		}
+		p.Range, p.later = p.later[0], p.later[1:]
 	}
-	return dst, r.From, j.readFailure(ctx, r, err)
+	return false
 }
 
 // readFailure logs why a read failed, and words it for a client.

@@ -74,7 +74,8 @@ func TestReadGivesAnyRangeInOrder(t *testing.T) {
 		for range 300 {
 			from := rng.Uint64N(uint64(len(all)))
 			to := from + 1 + rng.Uint64N(uint64(len(all))-from)
-			packed, next, err := r.Read(t.Context(), Range{Queue: 1, From: from, To: to, Horizon: to}, 1<<rng.IntN(18), nil)
+			packed, count, err := r.Read(t.Context(), []Range{{Queue: 1, From: from, To: to, Horizon: to}}, 1<<rng.IntN(18))
+			next := from + count
 			require.NoError(t, err)
 			require.True(t, from < next && next <= to)
 			require.True(t, slices.Equal(all[from:next], bodiesOf(packed)), "offsets %d to %d", from, next)

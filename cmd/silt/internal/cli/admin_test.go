@@ -76,7 +76,7 @@ QUEUE  ACKED BELOW
 0      1
 `, stable(sh.ok("group", "show", "t", "计费")))
 	assert.JSONEq(t,
-		`{"namespace":"default","topic":"u","name":"late","created":"TIME","lag":0,"leased":0,"members":0,"ackedBelow":[1],"settings":{"lease":"300s"}}`,
+		`{"namespace":"default","topic":"u","name":"late","created":"TIME","deliverable": 0, "lag":0,"leased":0,"members":0,"ackedBelow":[1],"settings":{"lease":"300s"}}`,
 		stable(sh.ok("group", "list", "u", "--json")))
 
 	assert.Equal(t, outcome{stderr: "Deleted group \"late\" of topic \"u\".\n"}, sh.run("group", "delete", "u", "late"))

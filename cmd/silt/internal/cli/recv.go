@@ -21,8 +21,6 @@ type receiver struct {
 	script       string
 
 	hasJoined bool
-	// leasedToOthers is how many messages were leased just before joining.
-	leasedToOthers uint64
 }
 
 func (p *process) recvCommand() *cobra.Command {
@@ -86,11 +84,12 @@ func (r *receiver) subscribed(ctx context.Context, limit int, consume func(conte
 
 func (r *receiver) join(ctx context.Context, limit int) (*client.Subscription, error) {
 	// Only the first join may create the group: a deleted one would start again at the earliest message.
-	group, err := r.describeGroup(ctx)
-	if err != nil && (r.hasJoined || !errors.Is(err, client.ErrNotFound)) {
-		return nil, err
+	if r.hasJoined {
+		if _, err := r.describeGroup(ctx); err != nil {
+			return nil, err
+		}
 	}
-	r.hasJoined, r.leasedToOthers = true, group.GetLeased()
+	r.hasJoined = true
 	return r.client.Subscribe(ctx, r.topic, r.group, client.WithMaxMessages(limit), client.WithLease(r.lease), client.ReuseBuffers())
 }
 

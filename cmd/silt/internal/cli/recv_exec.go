@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/siltmq/silt/cmd/silt/internal/printer"
@@ -65,7 +66,8 @@ func (r *receiver) exec(ctx context.Context, delivery client.Delivery) error {
 		"KEYS":       string(printer.AppendKeys(nil, delivery.Keys())),
 		"PROPERTIES": string(printer.AppendProperties(nil, delivery.Properties())),
 	} {
-		command.Env = append(command.Env, fmt.Sprintf("SILT_MESSAGE_%s=%v", name, value))
+		// An environment cannot hold NUL, which an id or a tag may.
+		command.Env = append(command.Env, strings.ReplaceAll(fmt.Sprintf("SILT_MESSAGE_%s=%v", name, value), "\x00", "\uFFFD"))
 	}
 	finished := make(chan struct{})
 	defer close(finished)

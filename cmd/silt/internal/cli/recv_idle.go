@@ -33,19 +33,11 @@ func (r *receiver) next(ctx context.Context, subscription *client.Subscription) 
 		if err != nil {
 			return nil, err
 		}
-		if quiet += wait; !r.isStarved(group) {
+		// Silence is not idleness while reconnecting, nor while messages are on their way from a slow bucket.
+		if quiet += wait; group.GetMembers() == 0 || group.GetDeliverable() > 0 {
 			quiet = 0
 		}
 	}
-}
-
-// isStarved reports whether the silence means that there is nothing to deliver. It
-// does not while reconnecting, nor while messages are on their way from a slow
-// bucket. The server has leased those already, but does not say to whom.
-func (r *receiver) isStarved(group *siltv1.Group) bool {
-	alone, backlog := group.GetMembers() == 1, group.GetLag() > group.GetLeased()
-	onTheirWay := group.GetLeased() > r.leasedToOthers && (alone || backlog)
-	return group.GetMembers() > 0 && !onTheirWay
 }
 
 func (r *receiver) describeGroup(ctx context.Context) (*siltv1.Group, error) {

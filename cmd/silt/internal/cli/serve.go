@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/siltmq/silt/cmd/silt/internal/idle"
+	"github.com/siltmq/silt/cmd/silt/internal/memory"
 	"github.com/siltmq/silt/services/node"
 )
 
@@ -70,7 +70,7 @@ func (p *process) serve(ctx context.Context, config node.Config) error {
 
 	serving, stopServing := context.WithCancel(ctx)
 	var background sync.WaitGroup
-	background.Go(func() { idle.ReturnMemory(serving, idleCheckInterval) })
+	background.Go(func() { memory.ReturnWhenIdle(serving, idleCheckInterval) })
 	defer background.Wait()
 	defer stopServing()
 

@@ -1,6 +1,4 @@
-// Package idle gives memory back to the operating system when the process has
-// nothing to do. Left alone, the runtime keeps a burst's heap for minutes.
-package idle
+package memory
 
 import (
 	"context"
@@ -17,8 +15,9 @@ const (
 	worthwhileBytes = 4 << 20
 )
 
-// ReturnMemory checks at every interval until ctx ends, and frees memory once after each busy spell.
-func ReturnMemory(ctx context.Context, interval time.Duration) {
+// ReturnWhenIdle checks at every interval until ctx ends, and frees memory once after
+// each busy spell. Left alone, the runtime keeps a burst's heap for minutes.
+func ReturnWhenIdle(ctx context.Context, interval time.Duration) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	var watch watcher

@@ -1,4 +1,4 @@
-package idle
+package memory
 
 import (
 	"context"
@@ -33,7 +33,7 @@ func TestPooledMemoryGoesBack(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { ReturnMemory(ctx, 10*time.Millisecond) })
+	running.Go(func() { ReturnWhenIdle(ctx, 10*time.Millisecond) })
 	defer running.Wait()
 	defer cancel()
 
