@@ -42,6 +42,10 @@ func (b *Builder) Grow(size int) {
 
 // Add copies a message in. The caller keeps to the limits.
 func (b *Builder) Add(body []byte, attributes Encoded) {
+	if len(attributes) == 0 && len(b.data) > 0 && len(body) <= cap(b.data)-len(b.data) {
+		b.addBody(body)
+		return
+	}
 	b.Grow(b.SizeWith(body, attributes))
 	if len(b.data) == 0 {
 		b.data = b.data[:HeaderSize]
@@ -52,6 +56,10 @@ func (b *Builder) Add(body []byte, attributes Encoded) {
 		b.tagHashes = le.AppendUint32(b.tagHashes, attributes.tagHash())
 		b.data = append(binary.AppendUvarint(b.data, uint64(len(attributes))), attributes...)
 	}
+	b.addBody(body)
+}
+
+func (b *Builder) addBody(body []byte) {
 	b.data = append(b.data, body...)
 	b.ends = le.AppendUint32(b.ends, uint32(len(b.data)-HeaderSize))
 }
@@ -70,6 +78,7 @@ func (b *Builder) Finish(origin Origin) Batch {
 		b.padColumns()
 		options = optionAttributes
 	}
+	b.Grow(b.Size())
 	packed := Batch(append(append(append(b.data, b.ends...), b.flags...), b.tagHashes...))
 	packed.finish(b.Count(), options, Stamp{}, origin)
 	*b = Builder{ends: b.ends[:0], flags: b.flags[:0], tagHashes: b.tagHashes[:0]}

@@ -42,18 +42,20 @@ func unlessFinished(ctx context.Context, err error) error {
 
 // serve takes one message at a time, so that the rest stay free for other workers, or to be given back.
 func (s *Subscription) serve(ctx context.Context, handler func(context.Context, *Delivery) error) error {
+	s.mu.Lock()
 	for {
 		taken, err := s.take(ctx, 1)
-		if err != nil {
+		if s.mu.Unlock(); err != nil {
 			return err
 		}
 		// The handler may overwrite what it is given.
-		original := taken[0]
+		from, index, named := taken[0].source, int(taken[0].index), &s.retries
 		if handle(ctx, handler, &taken[0]) {
-			s.Ack(original)
-		} else {
-			s.Retry(original)
+			named = &s.acks
 		}
+		s.mu.Lock()
+		s.inventory.settleOne(from, index, named)
+		s.window.settled++
 	}
 }
 

@@ -98,6 +98,7 @@ func (v *inventory) shed(keep int, named *ranges) {
 
 // settle adds deliveries to named and counts them, leaving out those that are settled already or not its own.
 func (v *inventory) settle(deliveries []Delivery, named *ranges) (settled int) {
+	var finished []*shipment
 	for len(deliveries) > 0 {
 		from, index, count := deliveries[0].source, int(deliveries[0].index), leadingRun(deliveries)
 		deliveries = deliveries[count:]
@@ -111,14 +112,27 @@ func (v *inventory) settle(deliveries []Delivery, named *ranges) (settled int) {
 		}
 		settled += fresh
 		if s.unsettled -= fresh; fresh > 0 && s.unsettled == 0 {
-			delete(v.held, s)
-			defer v.recycle(s) // the rest of deliveries may be in its memory
+			finished = append(finished, s) // the rest of deliveries may be in its memory
 		}
+	}
+	for _, s := range finished {
+		v.finish(s)
 	}
 	return settled
 }
 
-func (v *inventory) recycle(s *shipment) {
+// settleOne is settle for a message that take gave out, and that nobody else can settle.
+func (v *inventory) settleOne(from *source, index int, named *ranges) {
+	s := from.shipment
+	named.add(from, index, 1)
+	s.settled[from.first+index] = true
+	if s.unsettled--; s.unsettled == 0 {
+		v.finish(s)
+	}
+}
+
+func (v *inventory) finish(s *shipment) {
+	delete(v.held, s)
 	if v.reuseBuffers {
 		bufpool.Put(s.packed)
 		spare := s.deliveries

@@ -82,11 +82,14 @@ func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...
 
 // Next waits for messages, and returns one or more in delivery order. Settle each with
 // Ack, Retry or Release. It returns io.EOF once it has given out WithMaxMessages.
-func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) { return s.take(ctx, math.MaxInt) }
-
-func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
+func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.take(ctx, math.MaxInt)
+}
+
+// take lets go of the lock while it waits. Whatever it does, the writer hears of what is due.
+func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
 	for {
 		err := ctx.Err()
 		switch {
@@ -102,7 +105,7 @@ func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) 
 			s.wakeWriterIfDue()
 			return taken, nil
 		}
-		if err != nil {
+		if s.wakeWriterIfDue(); err != nil {
 			s.passOnArrival()
 			return nil, err
 		}

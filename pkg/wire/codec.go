@@ -54,7 +54,7 @@ func (Codec) Unmarshal(data []byte, value any) error {
 		return err
 	}
 	if len(packed) > 0 {
-		*target = append(bufpool.Get(len(packed)), packed...)
+		*target = bufpool.Clone(packed)
 	}
 	return nil
 }
