@@ -2,7 +2,6 @@
 package bufpool
 
 import (
-	"bytes"
 	"math/bits"
 	"sync"
 )
@@ -12,46 +11,24 @@ const (
 	largestClass  = 23 // 8 MiB
 )
 
-var (
-	classes [largestClass + 1]sync.Pool
-	padding [1 << largestClass]byte
-)
+var classes [largestClass + 1]sync.Pool
 
 // capacity is a little over a power of two, as a round size with its headers is.
 func capacity(class int) int { return 1<<class + 1<<class/16 }
 
 // Get returns an empty buffer with room for at least size bytes.
 func Get(size int) []byte {
-	buffer, room := take(size)
-	if buffer == nil {
-		return make([]byte, 0, room)
-	}
-	return buffer
-}
-
-// take gives a pooled buffer, or else the capacity that a new one should have.
-func take(size int) (buffer []byte, room int) {
 	class := max(bits.Len(uint(max(size, 1)))-1, smallestClass)
 	if size > capacity(class) {
 		class++
 	}
 	if class > largestClass {
-		return nil, size
+		return make([]byte, 0, size)
 	}
 	if pooled, ok := classes[class].Get().(*[]byte); ok {
-		return *pooled, 0
+		return *pooled
 	}
-	return nil, capacity(class)
-}
-
-// Clone copies data into a buffer that may be handed back.
-func Clone(data []byte) []byte {
-	buffer, room := take(len(data))
-	if buffer == nil {
-		// Unlike make, Join does not first clear what it is about to fill.
-		return bytes.Join([][]byte{data, padding[:room-len(data)]}, nil)[:len(data)]
-	}
-	return append(buffer, data...)
+	return make([]byte, 0, capacity(class))
 }
 
 // Put hands a buffer back. Nothing may use it afterwards.

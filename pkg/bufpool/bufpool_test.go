@@ -1,7 +1,6 @@
 package bufpool_test
 
 import (
-	"bytes"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,8 +16,6 @@ func TestGetIsEmptyAndLargeEnoughWhateverWasPut(t *testing.T) {
 			buffer := bufpool.Get(size)
 			require.Empty(t, buffer)
 			require.GreaterOrEqual(t, cap(buffer), size)
-			data := bytes.Repeat([]byte{byte(shift)}, size)
-			require.True(t, bytes.Equal(data, bufpool.Clone(data)))
 		}
 	}
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 
 	"connectrpc.com/connect"
 
 	"github.com/siltmq/silt/pkg/refusal"
+	"github.com/siltmq/silt/pkg/wire"
 )
 
 // The kinds of failure. Match them with errors.Is; an error's text has the particulars.
@@ -53,12 +55,14 @@ func (l *link) explain(ctx context.Context, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
+	status, _ := errors.AsType[wire.StatusError](err)
 	switch {
 	case refusal.Is(err):
 		return err
 	case code == connect.CodeResourceExhausted:
 		return refusal.TooLarge.Errorf("%v", err)
-	case code == connect.CodeUnimplemented, code == connect.CodeUnauthenticated, code == connect.CodePermissionDenied:
+	case code == connect.CodeUnimplemented, code == connect.CodeUnauthenticated, code == connect.CodePermissionDenied,
+		status > 0 && status < http.StatusInternalServerError:
 		return fmt.Errorf("%s does not answer as a Silt server: %w", l.url, err)
 	}
 	return refusal.Unavailable.Errorf("server %s is unavailable: %v", l.url, err)

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
-	"github.com/siltmq/silt/pkg/wire"
 	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
@@ -38,9 +36,8 @@ type link struct {
 	ctx   context.Context
 	close context.CancelFunc
 
-	// calls goes over HTTP/1.1, which costs far less CPU a byte. streams goes over HTTP/2, which two-way streams need.
-	calls, streams siltv1connect.QueueServiceClient
-	admin          siltv1connect.AdminServiceClient
+	calls siltv1connect.QueueServiceClient
+	admin siltv1connect.AdminServiceClient
 }
 
 func parseServerURL(given string) (string, error) {
@@ -59,43 +56,30 @@ func parseServerURL(given string) (string, error) {
 func (l *link) open() {
 	l.ctx, l.close = context.WithCancel(context.Background())
 
-	var http1, http2 http.Protocols
-	http1.SetHTTP1(true)
-	http2.SetHTTP2(true)
-	http2.SetUnencryptedHTTP2(true)
 	options := connect.WithClientOptions(
 		connect.WithCodec(codec{namespace: l.namespace}),
 		connect.WithAcceptCompression("gzip", nil, nil),
 		connect.WithReadMaxBytes(maxResponseBytes),
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(l.retryCalls)),
 	)
-	calls := &http.Client{Transport: l.transport(&http1)}
+	calls := &http.Client{Transport: &http.Transport{
+		DialContext: l.dial, TLSHandshakeTimeout: dialTimeout, DisableCompression: true,
+		MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: idleTimeout,
+	}}
 	l.calls = siltv1connect.NewQueueServiceClient(calls, l.url, options)
 	l.admin = siltv1connect.NewAdminServiceClient(calls, l.url, options)
-	l.streams = siltv1connect.NewQueueServiceClient(joiningClient{&http.Client{Transport: l.transport(&http2)}}, l.url, options)
 }
 
-func (l *link) transport(protocols *http.Protocols) *http.Transport {
-	http2 := wire.HTTP2()
-	http2.SendPingTimeout, http2.PingTimeout = probeAfter, probeAfter
-	return &http.Transport{
-		Protocols:           protocols,
-		HTTP2:               http2,
-		DialContext:         l.dial,
-		TLSHandshakeTimeout: dialTimeout,
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: idleConnections,
-		IdleConnTimeout:     idleTimeout,
-	}
+func newDialer() *net.Dialer {
+	return &net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{
+		Enable: true, Idle: probeAfter, Interval: probeAfter / keepAliveProbes, Count: keepAliveProbes,
+	}}
 }
 
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{
-		Enable: true, Idle: probeAfter, Interval: probeAfter / keepAliveProbes, Count: keepAliveProbes,
-	}}
 	ctx, cancel := l.bind(ctx)
 	defer cancel(nil)
-	conn, err := dialer.DialContext(ctx, network, address)
+	conn, err := newDialer().DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -121,42 +105,4 @@ func (l *link) bind(ctx context.Context) (context.Context, context.CancelCauseFu
 		stop()
 		cancel(cause)
 	}
-}
-
-// converse runs a two-way stream, opened under ctx, until it ends, and says why.
-// It gives each response to receive on a goroutine of its own, while talk writes
-// requests. An error from either ends the stream; talk must return when ctx ends.
-func converse[Request, Response any](
-	ctx context.Context, end context.CancelCauseFunc,
-	stream *connect.BidiStreamForClientSimple[Request, Response],
-	talk func() error, receive func(*Response) error,
-) error {
-	listening := make(chan struct{})
-	go func() {
-		defer close(listening)
-		for {
-			response, err := stream.Receive()
-			if err == nil {
-				err = receive(response)
-			}
-			if err != nil {
-				end(err)
-				return
-			}
-		}
-	}()
-	// The transport does not watch the context while it waits for the next request.
-	closed := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		defer close(closed)
-		_ = stream.CloseRequest()
-		_ = stream.CloseResponse()
-	})
-	// A write to a broken stream says nothing of the cause, which the listener is about to learn.
-	if err := talk(); errors.Is(err, ErrInvalid) {
-		end(err)
-	}
-	<-listening
-	<-closed
-	return context.Cause(ctx)
 }

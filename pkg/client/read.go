@@ -1,13 +1,16 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"time"
 
 	"github.com/siltmq/silt/pkg/bufpool"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
 // Read replays a topic, without a group, from its earliest message to where its
@@ -36,7 +39,7 @@ func (c *Client) ReadBatches(ctx context.Context, topic string, options ...ReadO
 		settings, err := settingsOf(options)
 		if err == nil {
 			r := reader{link: c.link, retries: c.link.newRetrier(), reuseBuffers: settings.reuseBuffers, yield: yield, request: &siltv1.ReadStreamRequest{
-				Topic: topic, From: settings.from, MaxMessages: uint64(settings.maxMessages), Follow: settings.follow, Packed: true,
+				Namespace: c.link.namespace, Topic: topic, From: settings.from, MaxMessages: uint64(settings.maxMessages), Follow: settings.follow, Packed: true,
 			}}
 			err = r.run(ctx)
 		}
@@ -80,25 +83,24 @@ func (r *reader) stream(ctx context.Context) error {
 	impatience := time.AfterFunc(r.link.patience(), func() { end(r.link.errSilent()) })
 	defer impatience.Stop()
 
-	stream, err := r.link.calls.ReadStream(ctx, r.request)
-	if err == nil {
-		defer func() {
-			end(nil)
-			_ = stream.Close()
-		}()
-		for stream.Receive() {
+	stream, err := openStream[siltv1.ReadStreamResponse, siltv1.ReadStreamRequest](ctx, r.link, siltv1connect.QueueServiceReadStreamProcedure)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	defer stream.Close()
+	context.AfterFunc(ctx, stream.Close)
+	for err = stream.Send(r.request); err == nil; {
+		var response *siltv1.ReadStreamResponse
+		if response, err = stream.Receive(); err == nil {
 			impatience.Stop()
-			if more, err := r.take(stream.Msg()); err != nil || !more {
+			if more, err := r.take(response); err != nil || !more {
 				return err
 			}
 		}
-		err = stream.Err()
+		err = cmp.Or(context.Cause(ctx), err)
 	}
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return context.Cause(ctx)
-	case err == nil && r.request.GetFollow():
-		return errors.New("it ended the stream")
+	if errors.Is(err, io.EOF) && !r.request.GetFollow() {
+		return nil
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/siltmq/silt/pkg/bufpool"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
 const (
@@ -75,7 +76,7 @@ func (s *sender) status() (answers uint64, busy bool) {
 func (s *sender) stream(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	stream, err := s.link.streams.SendStream(ctx)
+	stream, err := openStream[siltv1.SendStreamResponse, siltv1.SendStreamRequest](ctx, s.link, siltv1connect.QueueServiceSendStreamProcedure)
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func (s *sender) stream(ctx context.Context) error {
 	}, s.receive)
 }
 
-// endIfSilent ends a stream whose server still answers pings, but no batches.
+// endIfSilent ends a stream whose server still sends heartbeats, but no batches.
 func (s *sender) endIfSilent(ctx context.Context, end context.CancelCauseFunc) {
 	ticker := time.NewTicker(s.link.patience() / silenceChecks)
 	defer ticker.Stop()

@@ -15,7 +15,7 @@ const (
 	maxPendingBytes = 16 << 20
 	// A message and a batch count this much besides their bytes.
 	messageCost, batchCost = 16, 256
-	fullBatchBytes         = 512 << 10
+	fullBatchBytes         = 1 << 20
 	// maxSweeps is how many rounds of partly filled batches may be unanswered. While that many
 	// are, messages gather, so the server's pace sets the size of batches. A second round
 	// would split waiting senders into two groups that each wait out the other's fsync.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"connectrpc.com/connect"
-
+	"github.com/siltmq/silt/pkg/wire"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 	reviewEvery = time.Second
 )
 
-type receiveStream = connect.BidiStreamForClientSimple[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
+type receiveStream = wire.Stream[siltv1.ReceiveStreamResponse, siltv1.ReceiveStreamRequest]
 
 // run keeps the subscription connected until it is closed or refused.
 func (s *Subscription) run() {
@@ -60,7 +60,7 @@ func (s *Subscription) disconnect() (wasMember bool) {
 func (s *Subscription) stream() error {
 	ctx, end := context.WithCancelCause(s.link.ctx)
 	defer end(nil)
-	stream, err := s.link.streams.ReceiveStream(ctx)
+	stream, err := openStream[siltv1.ReceiveStreamResponse, siltv1.ReceiveStreamRequest](ctx, s.link, siltv1connect.QueueServiceReceiveStreamProcedure)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (s *Subscription) talk(ctx context.Context, stream *receiveStream) error {
 			due = s.shedding()
 		case <-s.stopping.Done():
 			// The server answers what it has read, then ends the stream.
-			return errors.Join(sendAll(stream, s.farewell()), stream.CloseRequest())
+			return errors.Join(sendAll(stream, s.farewell()), stream.End(nil))
 		case <-ctx.Done():
 			return nil
 		}

@@ -100,25 +100,36 @@ func (l *Log) write(kind byte, head, body []byte) error {
 	l.buffer = append(appendRecordHeader(l.buffer, l.active.seed, l.tail.Offset(), kind, head, body), head...)
 	l.tail += Position(RecordOverhead + len(head))
 	l.unsynced += RecordOverhead + len(head) + len(body)
-	if len(body) < directBytes {
-		l.buffer = append(l.buffer, body...)
-		l.tail += Position(len(body))
-		if len(l.buffer) < bufferBytes {
-			return nil
-		}
-		return l.flush()
+	if len(body) >= directBytes {
+		return l.writeLarge(body)
 	}
+	if l.gather(body); len(l.buffer) < bufferBytes {
+		return nil
+	}
+	return l.flush()
+}
+
+func (l *Log) gather(data []byte) {
+	l.buffer = append(l.buffer, data...)
+	l.tail += Position(len(data))
+}
+
+// writeLarge writes the whole pages of body from where they are. Its two ends go through the buffer.
+func (l *Log) writeLarge(body []byte) error {
+	lead := -int(l.tail.Offset()) & (pageSize - 1)
+	pages := body[lead:][:(len(body)-lead)&^(pageSize-1)]
+	l.gather(body[:lead])
 	if err := l.flush(); err != nil {
 		return err
 	}
 	at := int64(l.tail.Offset())
-	l.tail += Position(len(body))
-	if err := l.writeAt(body, at); err != nil {
+	l.tail += Position(len(pages))
+	if err := l.writeAt(pages, at); err != nil {
 		return err
 	}
-	// Keep the disk busy while an earlier commit is still being synced. The
-	// last page is left out, as the next record will change it.
-	l.active.file.StartSync(at&^(pageSize-1), (at+int64(len(body)))&^(pageSize-1)-at&^(pageSize-1))
+	// Keep the disk busy while an earlier commit is still being synced.
+	l.active.file.StartSync(at, int64(len(pages)))
+	l.gather(body[lead+len(pages):])
 	return nil
 }
 
@@ -126,7 +137,13 @@ func (l *Log) flush() error {
 	if l.failure != nil || len(l.buffer) == 0 {
 		return l.failure
 	}
-	err := l.writeAt(l.buffer, int64(l.tail.Offset())-int64(len(l.buffer)))
+	end := int64(l.tail.Offset())
+	start := end - int64(len(l.buffer))
+	// A page is first written whole. For a part of it, the kernel would have to read the stale rest from the disk.
+	if lastPage := end &^ (pageSize - 1); start <= lastPage && lastPage < end {
+		l.buffer = append(l.buffer, zeros[:min(lastPage+pageSize, l.active.capacity)-end]...)
+	}
+	err := l.writeAt(l.buffer, start)
 	l.buffer = l.buffer[:0]
 	return err
 }

@@ -48,10 +48,9 @@ func (o *outflow) write(packed []byte, send func() error) error {
 }
 
 // limitInflow makes a large request wait for room before it is read into memory.
-func limitInflow(next http.Handler) http.Handler {
-	room := semaphore.NewWeighted(inflowBytes)
+func (f *Frontend) limitInflow(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body := &inflow{ReadCloser: r.Body, ctx: r.Context(), room: room, release: func() {}}
+		body := &inflow{ReadCloser: r.Body, admission: f.newAdmission(r.Context())}
 		defer func() { body.release() }()
 		if kind := r.Header.Get("Content-Type"); strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+") {
 			r.Body = body
@@ -65,10 +64,7 @@ func limitInflow(next http.Handler) http.Handler {
 // inflow follows the envelopes of a request body: | flags (1) | big-endian length (4) | message |.
 type inflow struct {
 	io.ReadCloser
-	ctx  context.Context
-	room *semaphore.Weighted
-	// release gives back the room last held.
-	release func()
+	*admission
 
 	envelope []byte
 	// left is what remains to be read of the message.
@@ -92,17 +88,29 @@ func (b *inflow) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *inflow) hold(size int64) error {
+// admission is the room that one client's request in hand takes.
+type admission struct {
+	ctx  context.Context
+	room *semaphore.Weighted
+	// release gives back the room last held.
+	release func()
+}
+
+func (f *Frontend) newAdmission(ctx context.Context) *admission {
+	return &admission{ctx: ctx, room: f.inflowRoom, release: func() {}}
+}
+
+func (a *admission) hold(size int64) error {
 	if size < largeRequestBytes {
 		return nil
 	}
 	size = min(size, inflowBytes)
-	if err := b.room.Acquire(b.ctx, size); err != nil {
-		return err
+	if err := a.room.Acquire(a.ctx, size); err != nil {
+		return errStopping // or the client has gone
 	}
-	giveBack := sync.OnceFunc(func() { b.room.Release(size) })
+	giveBack := sync.OnceFunc(func() { a.room.Release(size) })
 	expiry := time.AfterFunc(longestHold, giveBack)
-	b.release = func() {
+	a.release = func() {
 		expiry.Stop()
 		giveBack()
 	}

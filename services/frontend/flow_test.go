@@ -13,7 +13,7 @@ import (
 )
 
 func newInflow(t *testing.T, room *semaphore.Weighted, data []byte) *inflow {
-	return &inflow{ReadCloser: io.NopCloser(bytes.NewReader(data)), ctx: t.Context(), room: room, release: func() {}}
+	return &inflow{ReadCloser: io.NopCloser(bytes.NewReader(data)), admission: &admission{ctx: t.Context(), room: room, release: func() {}}}
 }
 
 func envelope(size int) []byte {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/siltmq/silt/pkg/refusal"
@@ -38,15 +39,16 @@ type Config struct {
 type Frontend struct {
 	Config
 	// turns spread plain sends over each topic's queues. Topics share them, so that idle ones cost nothing.
-	turns    [1024]atomic.Uint32
-	outflow  outflow
-	draining context.Context
-	drain    context.CancelFunc
+	turns      [1024]atomic.Uint32
+	outflow    outflow
+	inflowRoom *semaphore.Weighted
+	draining   context.Context
+	drain      context.CancelFunc
 }
 
 // New makes a frontend.
 func New(config Config) *Frontend {
-	f := &Frontend{Config: config}
+	f := &Frontend{Config: config, inflowRoom: semaphore.NewWeighted(inflowBytes)}
 	f.draining, f.drain = context.WithCancel(context.Background())
 	return f
 }

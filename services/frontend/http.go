@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"time"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
@@ -19,21 +18,23 @@ import (
 
 var serviceNames = []string{siltv1connect.QueueServiceName, siltv1connect.AdminServiceName}
 
+// maxRequestBytes lets a request be larger than its batch: base64 and JSON escapes make it so.
+func (f *Frontend) maxRequestBytes() int { return 2 * batch.MaxBytes(f.MaxBodyBytes) }
+
 // Register serves the API, with health checks and reflection, on mux.
 func (f *Frontend) Register(mux *http.ServeMux) {
-	// A request may be larger than its batch: base64 and JSON escapes make it so.
-	limit := connect.WithReadMaxBytes(2 * batch.MaxBytes(f.MaxBodyBytes))
+	limit := connect.WithReadMaxBytes(f.maxRequestBytes())
 	options := connect.WithHandlerOptions(limit,
 		connect.WithCodec(protoCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		// Clients offer gzip by default, and it is slower than any network that Silt is on.
 		connect.WithCompressMinBytes(math.MaxInt),
 		connect.WithInterceptors(errorMapper{f}))
 	path, queues := siltv1connect.NewQueueServiceHandler(f, options)
-	queues = limitInflow(queues)
+	queues = f.limitInflow(queues)
 	mux.Handle(path, queues)
-	for _, procedure := range []string{siltv1connect.QueueServiceSendStreamProcedure, siltv1connect.QueueServiceReceiveStreamProcedure} {
-		mux.Handle(procedure, withController(queues))
-	}
+	mux.Handle(siltv1connect.QueueServiceSendStreamProcedure, orDirect(f, withController(queues), f.serveSends))
+	mux.Handle(siltv1connect.QueueServiceReceiveStreamProcedure, orDirect(f, withController(queues), f.serveSession))
+	mux.Handle(siltv1connect.QueueServiceReadStreamProcedure, orDirect(f, queues, f.serveDirectRead))
 	mux.Handle(siltv1connect.NewAdminServiceHandler(f, options))
 
 	health := grpchealth.NewStaticChecker(serviceNames...)
@@ -56,46 +57,19 @@ func (f *Frontend) Register(mux *http.ServeMux) {
 	})
 }
 
-type controllerKey struct{}
-
-func withController(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), controllerKey{}, http.NewResponseController(w))))
-	})
-}
-
-// readUntilDrained is untilDrained for a stream that the client writes to.
-// A context alone does not end a blocked read, so ending this one also sets a read deadline.
-func (f *Frontend) readUntilDrained(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	controller, _ := ctx.Value(controllerKey{}).(*http.ResponseController)
-	ctx, cancel := f.untilDrained(ctx)
-	interrupted := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		defer close(interrupted)
-		_ = controller.SetReadDeadline(time.Unix(1, 0)) // fails only if the stream is over anyway
-	})
-	// The controller must not be used once the handler has returned.
-	return ctx, func(cause error) {
-		cancel(cause)
-		<-interrupted
+// logUnexpected logs a failure whose text the client does not get.
+func (f *Frontend) logUnexpected(procedure string, err error) {
+	if err != nil && !refusal.Is(err) {
+		f.Logger.Error("a request failed", "procedure", procedure, "error", err)
 	}
 }
 
-// receive gives a stream's next request, or why ctx has ended.
-func receive[Request, Response any](ctx context.Context, stream *connect.BidiStream[Request, Response]) (*Request, error) {
-	request, err := stream.Receive()
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	return request, err
-}
-
-// errorMapper turns refusals into Connect errors, and logs the failures whose text clients do not get.
+// errorMapper turns refusals into Connect errors.
 type errorMapper struct{ *Frontend }
 
 func (m errorMapper) toConnect(ctx context.Context, spec connect.Spec, err error) error {
-	if _, isConnect := errors.AsType[*connect.Error](err); err != nil && !isConnect && !refusal.Is(err) && ctx.Err() == nil {
-		m.Logger.Error("a request failed", "procedure", spec.Procedure, "error", err)
+	if _, isConnect := errors.AsType[*connect.Error](err); !isConnect && ctx.Err() == nil {
+		m.logUnexpected(spec.Procedure, err)
 	}
 	return refusal.ToConnect(err)
 }

@@ -7,8 +7,6 @@ import (
 	"math"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
@@ -198,13 +196,10 @@ func (f *Frontend) Read(ctx context.Context, request *siltv1.ReadRequest) (*silt
 	return response, nil
 }
 
-// ReadStream implements silt.v1.QueueService.
-func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamRequest, stream *connect.ServerStream[siltv1.ReadStreamResponse]) error {
-	ctx, stop := f.untilDrained(ctx)
-	defer stop(nil)
+func (f *Frontend) replay(ctx context.Context, request *siltv1.ReadStreamRequest, send func(*siltv1.ReadStreamResponse) error) error {
 	r, err := f.newReader(ctx, request, cmp.Or(request.GetMaxMessages(), math.MaxUint64))
 	if err == nil {
-		err = stream.Send(&siltv1.ReadStreamResponse{Cursor: r.cursor})
+		err = send(&siltv1.ReadStreamResponse{Cursor: r.cursor})
 	}
 	for err == nil {
 		var queue uint32
@@ -219,10 +214,10 @@ func (f *Frontend) ReadStream(ctx context.Context, request *siltv1.ReadStreamReq
 		default:
 			err = f.outflow.write(packed, func() error {
 				if request.GetPacked() {
-					return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
+					return send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
 				}
 				return streamPlain(packed, fromQueue(queue), func(messages []*siltv1.StoredMessage) error {
-					return stream.Send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
+					return send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
 				})
 			})
 		}

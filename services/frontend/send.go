@@ -5,8 +5,6 @@ import (
 	"errors"
 	"io"
 
-	"connectrpc.com/connect"
-
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/bufpool"
 	"github.com/siltmq/silt/pkg/refusal"
@@ -90,6 +88,8 @@ func (f *Frontend) appendPacked(ctx context.Context, to *siltv1.Destination, pac
 	return &siltv1.SendBatchResponse{Queue: &queue, Offset: &offset, Queues: topic.GetQueues()}, ticket, err
 }
 
+type sendStream = stream[siltv1.SendStreamRequest, siltv1.SendStreamResponse]
+
 // answer is the results of one request of a send stream, which may go out once its ticket is reached.
 type answer struct {
 	results []*siltv1.SendResult
@@ -105,9 +105,9 @@ func (a *answer) add(stored *siltv1.SendBatchResponse, ticket cluster.Ticket, er
 	a.ticket = max(a.ticket, ticket)
 }
 
-// SendStream implements silt.v1.QueueService. One goroutine appends while another waits for the disk and answers.
-func (f *Frontend) SendStream(ctx context.Context, stream *connect.BidiStream[siltv1.SendStreamRequest, siltv1.SendStreamResponse]) error {
-	reading, stopReading := f.readUntilDrained(ctx)
+// serveSends appends on one goroutine while another waits for the disk and answers.
+func (f *Frontend) serveSends(ctx context.Context, stream sendStream) error {
+	reading, stopReading := f.readUntilDrained(ctx, stream.Interrupt)
 	defer stopReading(nil)
 	answers, answered := make(chan answer, requestsAhead), make(chan error, 1)
 	go func() {
@@ -123,7 +123,7 @@ func (f *Frontend) SendStream(ctx context.Context, stream *connect.BidiStream[si
 	return err
 }
 
-func (f *Frontend) takeSends(ctx context.Context, answers chan<- answer, stream *connect.BidiStream[siltv1.SendStreamRequest, siltv1.SendStreamResponse]) error {
+func (f *Frontend) takeSends(ctx context.Context, answers chan<- answer, stream sendStream) error {
 	for {
 		request, err := receive(ctx, stream)
 		if errors.Is(err, io.EOF) {
@@ -168,7 +168,7 @@ func (f *Frontend) appendAll(ctx context.Context, request *siltv1.SendStreamRequ
 }
 
 // answerSends answers together all the requests that one commit covers.
-func (f *Frontend) answerSends(ctx context.Context, answers <-chan answer, stream *connect.BidiStream[siltv1.SendStreamRequest, siltv1.SendStreamResponse]) error {
+func (f *Frontend) answerSends(ctx context.Context, answers <-chan answer, stream sendStream) error {
 	for due := range answers {
 		for waiting := len(answers); waiting > 0; waiting-- {
 			more := <-answers

@@ -6,7 +6,6 @@ import (
 	"io"
 	"sync"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/siltmq/silt/pkg/refusal"
@@ -14,10 +13,12 @@ import (
 	"github.com/siltmq/silt/services/internal/cluster"
 )
 
+type receiveStream = stream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
+
 // session is one receive stream. One goroutine takes its requests, one delivers, and one confirms.
 type session struct {
 	*Frontend
-	stream *connect.BidiStream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]
+	stream receiveStream
 	member cluster.Member
 	packed bool
 
@@ -34,9 +35,8 @@ type confirmation struct {
 	ticket cluster.Ticket
 }
 
-// ReceiveStream implements silt.v1.QueueService.
-func (f *Frontend) ReceiveStream(ctx context.Context, stream *connect.BidiStream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamResponse]) error {
-	running, stop := f.readUntilDrained(ctx)
+func (f *Frontend) serveSession(ctx context.Context, stream receiveStream) error {
+	running, stop := f.readUntilDrained(ctx, stream.Interrupt)
 	defer stop(nil)
 	first, err := receive(running, stream)
 	if err != nil && !errors.Is(err, io.EOF) {

@@ -10,8 +10,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"github.com/siltmq/silt/pkg/wire"
 )
 
 func isLoopback(host string) bool {
@@ -49,9 +47,12 @@ func newServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
-	http2 := wire.HTTP2()
-	// A consumer that has vanished must not keep its session.
-	http2.SendPingTimeout, http2.PingTimeout = 30*time.Second, 30*time.Second
+	http2 := &http.HTTP2Config{
+		// A stream that waits for room must leave its connection some for the others.
+		MaxReceiveBufferPerStream: 2 << 20, MaxReceiveBufferPerConnection: 4 << 20,
+		// A consumer that has vanished must not keep its session.
+		SendPingTimeout: 30 * time.Second, PingTimeout: 30 * time.Second,
+	}
 	return &http.Server{
 		Handler: requireLoopbackHost(handler), Protocols: protocols, HTTP2: http2,
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,

@@ -11,6 +11,8 @@ import (
 const (
 	directAlignment = 4096
 	minDirectBytes  = 1 << 20
+	// directPieceBytes bounds what a sync of the log may have to wait behind, on a disk that both share.
+	directPieceBytes = 4 << 20
 )
 
 // writeDirect writes the whole pages of a large, aligned buffer past the page
@@ -25,7 +27,13 @@ func writeDirect(file *os.File, data []byte) (int, error) {
 		return 0, nil
 	}
 	_ = unix.Fallocate(int(fd), 0, 0, int64(len(data))) // only for speed: the write reports a full disk
-	written, err := file.WriteAt(data[:len(data)&^(directAlignment-1)], 0)
+	var written int
+	var err error
+	for pages := data[:len(data)&^(directAlignment-1)]; written < len(pages) && err == nil; {
+		var n int
+		n, err = file.WriteAt(pages[written:min(written+directPieceBytes, len(pages))], int64(written))
+		written += n
+	}
 	if err != nil && !errors.Is(err, unix.EINVAL) { // EINVAL: the device wants a coarser alignment
 		return written, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/siltmq/silt/bench/internal/load"
 	"github.com/siltmq/silt/bench/internal/proc"
 	"github.com/siltmq/silt/bench/internal/report"
+	"github.com/siltmq/silt/pkg/client"
 )
 
 const (
@@ -107,7 +108,7 @@ func (h history) timeReplay(ctx context.Context, _ time.Duration) (report.Sample
 // replay reads and checks the whole history, calling pace after every paceEvery messages.
 func (h history) replay(ctx context.Context, pace func() error) error {
 	var count uint64
-	for record, err := range h.client.Read(ctx, h.topic) {
+	for record, err := range h.client.Read(ctx, h.topic, client.ReuseBuffers()) {
 		if err != nil {
 			return fmt.Errorf("replay at offset %d: %w", count, err)
 		}

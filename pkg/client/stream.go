@@ -1,0 +1,65 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/url"
+
+	"github.com/siltmq/silt/pkg/wire"
+)
+
+// serverSilence is how long a stream may go without even a heartbeat.
+const serverSilence = 3 * wire.HeartbeatEvery
+
+// openStream starts a streaming call on a connection of its own. The caller closes it.
+func openStream[Response, Request any](ctx context.Context, l *link, procedure string) (*wire.Stream[Response, Request], error) {
+	server, err := url.Parse(l.url)
+	if err != nil {
+		return nil, err
+	}
+	dial := newDialer().DialContext
+	if server.Scheme == "https" {
+		dial = (&tls.Dialer{NetDialer: newDialer()}).DialContext
+	}
+	conn, err := dial(ctx, "tcp", net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), server.Scheme)))
+	if err != nil {
+		return nil, err
+	}
+	return wire.Open[Response, Request](ctx, conn, l.url+procedure, wire.Limits{
+		MaxFrameBytes: maxResponseBytes, Silence: serverSilence, Unmarshal: wire.Codec{}.Unmarshal,
+	})
+}
+
+// converse runs a two-way stream until it or ctx ends, and says why. It gives each
+// response to receive on a goroutine of its own, while talk writes requests. An
+// error from either ends the stream; talk must return when ctx ends.
+func converse[Response, Request any](
+	ctx context.Context, end context.CancelCauseFunc, stream *wire.Stream[Response, Request],
+	talk func() error, receive func(*Response) error,
+) error {
+	defer stream.Close()
+	context.AfterFunc(ctx, stream.Close)
+	listening := make(chan struct{})
+	go func() {
+		defer close(listening)
+		for {
+			response, err := stream.Receive()
+			if err == nil {
+				err = receive(response)
+			}
+			if err != nil {
+				end(err)
+				return
+			}
+		}
+	}()
+	// A write to a broken stream says nothing of the cause, which the listener is about to learn.
+	if err := talk(); errors.Is(err, ErrInvalid) {
+		end(err)
+	}
+	<-listening
+	return context.Cause(ctx)
+}
