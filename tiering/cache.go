@@ -22,10 +22,11 @@ const (
 // Cache holds chunks fetched from the bucket, for all the journals of a process, within a fixed size.
 // Readers wait for room; read-ahead takes only room that no reader needs.
 type Cache struct {
-	capacity int
-	ctx      context.Context
-	stop     context.CancelFunc
-	fetches  sync.WaitGroup
+	capacity  int
+	ctx       context.Context
+	stop      context.CancelFunc
+	fetches   sync.WaitGroup
+	downloads downloads
 
 	mu     sync.Mutex
 	chunks map[chunkKey]*chunk
@@ -75,7 +76,10 @@ func (c *chunk) wait(ctx context.Context) error {
 // NewCache makes a cache of capacity bytes.
 func NewCache(capacity int) *Cache {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Cache{capacity: capacity, ctx: ctx, stop: stop, chunks: map[chunkKey]*chunk{}, roomMade: make(chan struct{})}
+	return &Cache{
+		capacity: capacity, ctx: ctx, stop: stop, chunks: map[chunkKey]*chunk{}, roomMade: make(chan struct{}),
+		downloads: downloads{parked: map[downloadKey]*download{}},
+	}
 }
 
 // Close ends the fetches under way.
@@ -87,6 +91,7 @@ func (c *Cache) Close() {
 	}
 	c.mu.Unlock()
 	c.fetches.Wait()
+	c.downloads.closeAll()
 }
 
 func keyOf(archive *Archive, wanted blocks) chunkKey {
@@ -135,6 +140,10 @@ func (c *Cache) prefetch(archive *Archive, wanted blocks) {
 // admit starts to fetch a chunk, if evicting what mayEvict allows makes room for it.
 func (c *Cache) admit(archive *Archive, wanted blocks, mayEvict func(*chunk) bool) *chunk {
 	cost := max(wanted.size(), leastChunkCost)
+	// Taking over a buffer just finished with keeps a replay within the processor's cache.
+	if victim := c.leastNeeded(); victim != nil && victim.finished {
+		c.evict(victim)
+	}
 	for c.used > 0 && c.used+cost > c.capacity {
 		victim := c.leastNeeded()
 		if victim == nil || !mayEvict(victim) {

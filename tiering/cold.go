@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// chunkBytes is the most that one GET brings, once decompressed, unless a single block is larger.
-	chunkBytes = 4 << 20
+	// chunkBytes is the most that is read at once, decompressed, unless a single block is larger.
+	chunkBytes = 1<<20 + 32<<10
 	// chunksAhead is the read-ahead of a reader that keeps up with the bucket.
 	chunksAhead = 3
 )
@@ -20,10 +20,14 @@ const (
 type blocks struct {
 	queue uint64
 	index.Page
+	// wantedTo is the position to which the reader expects to go on in the object.
+	wantedTo int64
 }
 
 // chunkAround cuts a page into chunks, the same way every time, and returns the one that holds offset.
-func chunkAround(queue uint64, page index.Page, offset uint64) blocks {
+func chunkAround(queue uint64, page index.Page, offset, horizon uint64) blocks {
+	last, _ := index.Locate(page.Spans, max(horizon, 1)-1)
+	furthest := page.Spans[min(last, len(page.Spans)-1)]
 	first, size := 0, 0
 	for i, span := range page.Spans {
 		if size += int(span.Size) + blockHeaderSize; size <= chunkBytes || i == first {
@@ -36,8 +40,10 @@ func chunkAround(queue uint64, page index.Page, offset uint64) blocks {
 		first, size = i, int(span.Size)+blockHeaderSize
 	}
 	page.Spans = page.Spans[first:]
-	return blocks{queue: queue, Page: page}
+	return blocks{queue: queue, Page: page, wantedTo: max(endOf(furthest), endOf(page.Spans[len(page.Spans)-1]))}
 }
+
+func endOf(block index.Span) int64 { return int64(block.Position) + int64(block.Length) }
 
 func (b blocks) end() uint64 { return b.Spans[len(b.Spans)-1].End() }
 
@@ -52,16 +58,20 @@ func (b blocks) size() (size int) {
 // returns false or the chunk ends. They are valid only during the call.
 // Page is what Find gave for the offset. Messages below horizon may be fetched ahead.
 func (a *Archive) Visit(ctx context.Context, queue uint64, page index.Page, offset, horizon uint64, visit func(batch.Batch) bool) error {
-	wanted := chunkAround(queue, page, offset)
+	wanted := chunkAround(queue, page, offset, horizon)
 	chunk, ahead, err := a.cache.pin(ctx, a, wanted)
 	if err != nil {
 		return err
 	}
 	finished := false
 	defer func() { a.cache.unpin(chunk, finished) }()
-	a.readAhead(wanted, ahead, horizon)
+	a.readAhead(wanted, page, ahead, horizon)
 	if err := chunk.wait(ctx); err != nil {
 		return err
+	}
+	// The GET is free again, so it can bring the next chunk while this one is sent.
+	if _, more := index.Locate(page.Spans, wanted.end()); more && ahead > 0 && wanted.end() < horizon {
+		a.cache.prefetch(a, chunkAround(queue, page, wanted.end(), horizon))
 	}
 	first, _ := index.Locate(wanted.Spans, offset)
 	for _, block := range chunk.blocks[first:] {
@@ -82,25 +92,30 @@ func (a *Archive) Visit(ctx context.Context, queue uint64, page index.Page, offs
 	return nil
 }
 
-func (a *Archive) readAhead(after blocks, chunks int, horizon uint64) {
+// readAhead starts the GETs of the pages that begin within some chunks. Within a page, one GET brings them all.
+func (a *Archive) readAhead(after blocks, page index.Page, chunks int, horizon uint64) {
 	for ; chunks > 0 && after.end() < horizon; chunks-- {
-		page, found := a.Find(after.queue, after.end())
-		if !found {
-			return
+		_, samePage := index.Locate(page.Spans, after.end())
+		if !samePage {
+			var found bool
+			if page, found = a.Find(after.queue, after.end()); !found {
+				return
+			}
 		}
-		after = chunkAround(after.queue, page, after.end())
-		a.cache.prefetch(a, after)
+		if after = chunkAround(after.queue, page, after.end(), horizon); !samePage {
+			a.cache.prefetch(a, after)
+		}
 	}
 }
 
 // fetch reads and checks a chunk's blocks. Damage to one block leaves the others readable.
 func (a *Archive) fetch(ctx context.Context, wanted blocks) (buffer []byte, decoded []block, err error) {
 	key := a.store.Prefix + segmentKey(wanted.Container)
-	start, last := wanted.Spans[0].Position, wanted.Spans[len(wanted.Spans)-1]
-	length, size := int(last.Position+last.Length-start), wanted.size()
+	start := wanted.Spans[0].Position
+	length, size := int(endOf(wanted.Spans[len(wanted.Spans)-1])-int64(start)), wanted.size()
 	stored := bufpool.Get(length)[:length]
 	err = Brief.do(ctx, length, func(ctx context.Context) error {
-		return a.store.Bucket.ReadAt(ctx, key, stored, int64(start))
+		return a.cache.downloads.read(ctx, downloadKey{archive: a, key: key, position: int64(start)}, stored, wanted.wantedTo)
 	})
 	if err != nil {
 		bufpool.Put(stored)

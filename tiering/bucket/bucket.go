@@ -5,6 +5,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 )
 
@@ -41,8 +42,8 @@ type Bucket interface {
 	Replace(ctx context.Context, key string, data []byte, old Version) (Version, error)
 	// Get reads a whole object.
 	Get(ctx context.Context, key string) ([]byte, Version, error)
-	// ReadAt fills dst from the object's bytes at offset.
-	ReadAt(ctx context.Context, key string, dst []byte, offset int64) error
+	// GetRange opens length bytes of an object, which can be read until ctx ends. The caller closes them.
+	GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 	// List yields, in byte order, the objects whose keys start with prefix and sort after the key after.
 	List(ctx context.Context, prefix, after string) iter.Seq2[Object, error]
 	// Delete removes any number of keys. A missing key counts as deleted.

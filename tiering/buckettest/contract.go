@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -63,7 +64,7 @@ func RequireUnreachable(ctx context.Context, tb testing.TB, store bucket.Bucket)
 	for _, err := range store.List(ctx, "", "") {
 		listErr = err
 	}
-	failures := []error{createErr, replaceErr, getErr, listErr, store.ReadAt(ctx, "some/key", make([]byte, 1), 0), store.Delete(ctx, []string{"some/key"})}
+	failures := []error{createErr, replaceErr, getErr, listErr, ReadAt(ctx, store, "some/key", make([]byte, 1), 0), store.Delete(ctx, []string{"some/key"})}
 	for i, err := range failures {
 		require.Error(tb, err, "request %d", i)
 		for _, answer := range []error{bucket.ErrNotFound, bucket.ErrConflict, bucket.ErrShort} {
@@ -121,7 +122,7 @@ func testMissingKey(t *testing.T, store bucket.Bucket) {
 		_, _, err := store.Get(t.Context(), key)
 		require.ErrorIs(t, err, bucket.ErrNotFound)
 		require.ErrorContains(t, err, key)
-		require.ErrorIs(t, store.ReadAt(t.Context(), key, make([]byte, 1), 0), bucket.ErrNotFound)
+		require.ErrorIs(t, ReadAt(t.Context(), store, key, make([]byte, 1), 0), bucket.ErrNotFound)
 	}
 	require.NoError(t, store.Delete(t.Context(), missing))
 	require.NoError(t, store.Delete(t.Context(), nil))
@@ -138,7 +139,7 @@ func testRanges(t *testing.T, store bucket.Bucket) {
 	for offset := range len(content) + 2 {
 		for length := 1; length <= len(content)+1; length++ {
 			dst := make([]byte, length)
-			if err := store.ReadAt(t.Context(), "digits", dst, int64(offset)); offset+length > len(content) {
+			if err := ReadAt(t.Context(), store, "digits", dst, int64(offset)); offset+length > len(content) {
 				require.ErrorIs(t, err, bucket.ErrShort, "%d bytes at %d", length, offset)
 			} else {
 				require.NoError(t, err)
@@ -146,10 +147,10 @@ func testRanges(t *testing.T, store bucket.Bucket) {
 			}
 		}
 	}
-	require.NoError(t, store.ReadAt(t.Context(), "digits", nil, 2))
-	require.ErrorContains(t, store.ReadAt(t.Context(), "digits", make([]byte, 1), -1), "offset -1")
+	require.NoError(t, ReadAt(t.Context(), store, "digits", nil, 2))
+	require.ErrorContains(t, ReadAt(t.Context(), store, "digits", make([]byte, 1), -1), "offset -1")
 	create(t, store, "empty", nil)
-	require.ErrorIs(t, store.ReadAt(t.Context(), "empty", make([]byte, 1), 0), bucket.ErrShort)
+	require.ErrorIs(t, ReadAt(t.Context(), store, "empty", make([]byte, 1), 0), bucket.ErrShort)
 }
 
 func testLargeObject(t *testing.T, store bucket.Bucket) {
@@ -162,7 +163,7 @@ func testLargeObject(t *testing.T, store bucket.Bucket) {
 
 	dst := make([]byte, 4<<20)
 	for _, offset := range []int{0, 1<<20 + 7, len(data) - len(dst)} {
-		require.NoError(t, store.ReadAt(t.Context(), "large", dst, int64(offset)))
+		require.NoError(t, ReadAt(t.Context(), store, "large", dst, int64(offset)))
 		require.True(t, bytes.Equal(data[offset:offset+len(dst)], dst), "range at %d", offset)
 	}
 }
@@ -270,4 +271,18 @@ func testEndedContext(t *testing.T, store bucket.Bucket) {
 	for _, err := range RequireUnreachable(ctx, t, store) {
 		require.ErrorIs(t, err, context.Canceled)
 	}
+}
+
+// ReadAt fills dst from a range of an object, which must give exactly that many bytes.
+func ReadAt(ctx context.Context, store bucket.Bucket, key string, dst []byte, offset int64) error {
+	body, err := store.GetRange(ctx, key, offset, int64(len(dst)))
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body)
+	if copy(dst, data); err == nil && len(data) != len(dst) {
+		err = fmt.Errorf("asked for %d bytes and got %d", len(dst), len(data))
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package buckettest
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"slices"
 	"sync"
@@ -19,12 +20,12 @@ type Kind string
 
 // The kinds of request.
 const (
-	Create  Kind = "create"
-	Replace Kind = "replace"
-	Get     Kind = "get"
-	ReadAt  Kind = "read"
-	List    Kind = "list"
-	Delete  Kind = "delete"
+	Create   Kind = "create"
+	Replace  Kind = "replace"
+	Get      Kind = "get"
+	GetRange Kind = "read"
+	List     Kind = "list"
+	Delete   Kind = "delete"
 )
 
 // Request is one call to a Faulty bucket.
@@ -167,12 +168,12 @@ func (f *Faulty) Get(ctx context.Context, key string) ([]byte, bucket.Version, e
 	return f.inner.Get(ctx, key)
 }
 
-// ReadAt implements bucket.Bucket.
-func (f *Faulty) ReadAt(ctx context.Context, key string, dst []byte, offset int64) error {
-	if err := f.decide(ctx, ReadAt, key).Err; err != nil {
-		return err
+// GetRange implements bucket.Bucket.
+func (f *Faulty) GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	if err := f.decide(ctx, GetRange, key).Err; err != nil {
+		return nil, err
 	}
-	return f.inner.ReadAt(ctx, key, dst, offset)
+	return f.inner.GetRange(ctx, key, offset, length)
 }
 
 // List implements bucket.Bucket. A listing counts as one request.

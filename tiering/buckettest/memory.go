@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"iter"
 	"maps"
 	"slices"
@@ -107,16 +108,15 @@ func (s *memoryStore) Get(_ context.Context, key string) ([]byte, bucket.Version
 	return bytes.Clone(data), versionOf(data), nil
 }
 
-func (s *memoryStore) ReadAt(_ context.Context, key string, dst []byte, offset int64) error {
+func (s *memoryStore) GetRange(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	data, err := s.load(key)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if offset+int64(len(dst)) > int64(len(data)) {
-		return bucket.ErrShort
+	if offset+length > int64(len(data)) {
+		return nil, bucket.ErrShort
 	}
-	copy(dst, data[offset:])
-	return nil
+	return io.NopCloser(bytes.NewReader(data[offset:][:length])), nil
 }
 
 func (s *memoryStore) List(_ context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {

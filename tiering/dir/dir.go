@@ -94,17 +94,22 @@ func (d driver) Get(_ context.Context, key string) ([]byte, bucket.Version, erro
 	return data, versionOf(data), nil
 }
 
-func (d driver) ReadAt(_ context.Context, key string, dst []byte, offset int64) error {
+func (d driver) GetRange(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	root, err := d.enter()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer root.Close()
 	file, err := root.Open(key)
 	if err != nil {
-		return readError(err)
+		return nil, readError(err)
 	}
-	defer file.Close()
-	_, err = file.ReadAt(dst, offset)
-	return readError(err)
+	// Reading the last byte tells a short object, and a directory, from what is asked for.
+	if _, err := file.ReadAt(make([]byte, 1), offset+length-1); err != nil {
+		return nil, errors.Join(readError(err), file.Close())
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(file, offset, length), file}, nil
 }

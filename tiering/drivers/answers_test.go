@@ -80,7 +80,7 @@ func TestIgnoredRangeIsAnError(t *testing.T) {
 		w.Header().Set("Last-Modified", "Mon, 02 Jan 2006 15:04:05 GMT")
 		fmt.Fprint(w, "the whole object")
 	}, func(t *testing.T, store bucket.Bucket) {
-		require.ErrorContains(t, store.ReadAt(t.Context(), "a", make([]byte, 4), 4), "Content-Range")
+		require.ErrorContains(t, buckettest.ReadAt(t.Context(), store, "a", make([]byte, 4), 4), "Content-Range")
 	})
 }
 

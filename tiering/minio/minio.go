@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net/url"
 	"os"
@@ -91,15 +92,14 @@ func (d *driver) Get(ctx context.Context, key string) ([]byte, bucket.Version, e
 	return s3base.ReadObject(body, info.ETag)
 }
 
-func (d *driver) ReadAt(ctx context.Context, key string, dst []byte, offset int64) error {
+func (d *driver) GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	var options miniogo.GetObjectOptions
-	options.Set("Range", s3base.Range(dst, offset))
+	options.Set("Range", s3base.Range(offset, length))
 	body, _, header, err := d.core.GetObject(ctx, d.name, d.prefix+key, options)
 	if err != nil {
-		return classify(err)
+		return nil, classify(err)
 	}
-	defer body.Close()
-	return s3base.ReadRange(body, header.Get("Content-Range"), dst, offset)
+	return s3base.CheckRange(body, header.Get("Content-Range"), offset, length)
 }
 
 func (d *driver) List(ctx context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {

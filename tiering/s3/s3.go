@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net/http"
 	"slices"
@@ -92,13 +93,12 @@ func (d *driver) Get(ctx context.Context, key string) ([]byte, bucket.Version, e
 	return s3base.ReadObject(output.Body, aws.ToString(output.ETag))
 }
 
-func (d *driver) ReadAt(ctx context.Context, key string, dst []byte, offset int64) error {
-	output, err := d.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &d.name, Key: new(d.prefix + key), Range: new(s3base.Range(dst, offset))})
+func (d *driver) GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	output, err := d.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &d.name, Key: new(d.prefix + key), Range: new(s3base.Range(offset, length))})
 	if err != nil {
-		return classify(err)
+		return nil, classify(err)
 	}
-	defer output.Body.Close()
-	return s3base.ReadRange(output.Body, aws.ToString(output.ContentRange), dst, offset)
+	return s3base.CheckRange(output.Body, aws.ToString(output.ContentRange), offset, length)
 }
 
 func (d *driver) List(ctx context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {

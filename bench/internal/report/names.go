@@ -31,6 +31,7 @@ const (
 	Replay       = "replay"
 	HotAlone     = "hot-alone"
 	HotInReplay  = "hot-in-replay"
+	HotInGets    = "hot-in-gets"
 	IdleAtStart  = "idle-at-start"
 	IdleAfter    = "idle-after"
 	Peak         = "peak"

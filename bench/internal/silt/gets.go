@@ -50,7 +50,7 @@ func (o *objectStore) measureGets(ctx context.Context, plan load.Plan, objects [
 					group.Go(func() error {
 						buffer := make([]byte, report.MiB)
 						for i := next.Add(1) - 1; i < int64(len(objects)); i = next.Add(1) - 1 {
-							if err := o.get(ctx, objects[i], buffer); err != nil {
+							if err := o.get(ctx, objects[i], buffer, io.Discard); err != nil {
 								return err
 							}
 							bytes.Add(objects[i].Size)
@@ -68,13 +68,29 @@ func (o *objectStore) measureGets(ctx context.Context, plan load.Plan, objects [
 	}
 }
 
-func (o *objectStore) get(ctx context.Context, object minio.ObjectInfo, buffer []byte) error {
+// pacedSink throws bytes away, and tells pace of them.
+type pacedSink func(bytes int) error
+
+func (pace pacedSink) Write(data []byte) (int, error) { return len(data), pace(len(data)) }
+
+// getAll reads the objects one after another.
+func (o *objectStore) getAll(ctx context.Context, objects []minio.ObjectInfo, pace func(bytes int) error) error {
+	buffer := make([]byte, paceEvery*report.LargeBody)
+	for _, object := range objects {
+		if err := o.get(ctx, object, buffer, pacedSink(pace)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *objectStore) get(ctx context.Context, object minio.ObjectInfo, buffer []byte, sink io.Writer) error {
 	body, _, _, err := o.client.GetObject(ctx, miniotest.Bucket, object.Key, minio.GetObjectOptions{})
 	if err != nil {
 		return err
 	}
-	// Hiding Discard's ReadFrom makes the copy use the large buffer.
-	size, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, body, buffer)
+	// Hiding the sink's ReadFrom makes the copy use the large buffer.
+	size, err := io.CopyBuffer(struct{ io.Writer }{sink}, body, buffer)
 	if err == nil && size != object.Size {
 		err = fmt.Errorf("GET %s gave %d of %d bytes", object.Key, size, object.Size)
 	}

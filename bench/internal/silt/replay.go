@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/siltmq/silt/bench/internal/load"
@@ -33,6 +34,7 @@ type history struct {
 	store    *objectStore
 	topic    string
 	messages int64
+	objects  []minio.ObjectInfo
 }
 
 // MeasureReplay measures plain GETs and a cold replay of so many bytes, then hot sends without and with a replay.
@@ -60,7 +62,7 @@ func (s Suite) MeasureReplay(ctx context.Context, bytes int64) error {
 			return err
 		}
 		store.measureGets(ctx, s.Plan, objects)
-		history{v, store, cold.Topic, cold.Acked()}.measure(ctx)
+		history{v, store, cold.Topic, cold.Acked(), objects}.measure(ctx)
 		return nil
 	})
 }
@@ -79,12 +81,16 @@ func (h history) measure(ctx context.Context) {
 	system := h.system()
 	system.Around = h.includingOffload
 	plan.MeasureAs(ctx, report.Key{System: h.name, Workload: report.HotAlone, Size: lone.Size}, system, lone)
-	system.Around = func(ctx context.Context, key report.Key, run load.Run) (report.Sample, error) {
-		return h.includingOffload(ctx, key, func(finish func() error) (report.Sample, error) {
-			return h.besideReplay(ctx, speed/2, func() (report.Sample, error) { return run(finish) })
-		})
+	measureBeside := func(workload string, beside func(context.Context, float64, func() (report.Sample, error)) (report.Sample, error)) {
+		system.Around = func(ctx context.Context, key report.Key, run load.Run) (report.Sample, error) {
+			return h.includingOffload(ctx, key, func(finish func() error) (report.Sample, error) {
+				return beside(ctx, speed/2, func() (report.Sample, error) { return run(finish) })
+			})
+		}
+		plan.MeasureAs(ctx, report.Key{System: h.name, Workload: workload, Size: lone.Size}, system, lone)
 	}
-	plan.MeasureAs(ctx, report.Key{System: h.name, Workload: report.HotInReplay, Size: lone.Size}, system, lone)
+	measureBeside(report.HotInReplay, h.besideReplay)
+	measureBeside(report.HotInGets, h.besideGets)
 }
 
 func (h history) timeReplay(ctx context.Context, _ time.Duration) (report.Sample, error) {
@@ -92,7 +98,7 @@ func (h history) timeReplay(ctx context.Context, _ time.Duration) (report.Sample
 	bytes := h.messages * report.LargeBody
 	return h.checkingCold(ctx, &bytes, func() (report.Sample, error) {
 		return h.profiled(ctx, replayKey, func() (report.Sample, error) {
-			cost, err := proc.Watch(func() error { return h.replay(ctx, func() error { return nil }) }, h.store.PID(), h.pid(), os.Getpid())
+			cost, err := proc.Watch(func() error { return h.replay(ctx, func(int) error { return nil }) }, h.store.PID(), h.pid(), os.Getpid())
 			if err != nil {
 				return nil, err
 			}
@@ -106,7 +112,7 @@ func (h history) timeReplay(ctx context.Context, _ time.Duration) (report.Sample
 }
 
 // replay reads and checks the whole history, calling pace after every paceEvery messages.
-func (h history) replay(ctx context.Context, pace func() error) error {
+func (h history) replay(ctx context.Context, pace func(bytes int) error) error {
 	var count uint64
 	for record, err := range h.client.Read(ctx, h.topic, client.ReuseBuffers()) {
 		if err != nil {
@@ -116,7 +122,7 @@ func (h history) replay(ctx context.Context, pace func() error) error {
 			return fmt.Errorf("message %d of the replay has offset %d and %d bytes", count, record.Offset, len(record.Body))
 		}
 		if count++; count%paceEvery == 0 {
-			if err := pace(); err != nil {
+			if err := pace(paceEvery * report.LargeBody); err != nil {
 				return err
 			}
 		}
@@ -130,34 +136,42 @@ func (h history) replay(ctx context.Context, pace func() error) error {
 // besideReplay calls run while the history is replayed, again and again, at a pace in MiB/s.
 func (h history) besideReplay(ctx context.Context, pace float64, run func() (report.Sample, error)) (report.Sample, error) {
 	var bytes int64
-	return h.checkingCold(ctx, &bytes, func() (report.Sample, error) {
-		ctx, stop := context.WithCancel(ctx)
-		var replaying errgroup.Group
-		start := time.Now()
-		replaying.Go(func() error {
-			for {
-				err := h.replay(ctx, func() error {
-					bytes += paceEvery * report.LargeBody
-					due := time.Duration(float64(bytes) / report.MiB / pace * float64(time.Second))
-					return load.Sleep(ctx, due-time.Since(start))
-				})
-				if err != nil {
-					return err
-				}
+	return h.checkingCold(ctx, &bytes, func() (report.Sample, error) { return beside(ctx, h.replay, pace, &bytes, run) })
+}
+
+// besideGets is the control: the same pace of plain GETs, in which Silt has no part.
+func (h history) besideGets(ctx context.Context, pace float64, run func() (report.Sample, error)) (report.Sample, error) {
+	return beside(ctx, func(ctx context.Context, pace func(int) error) error { return h.store.getAll(ctx, h.objects, pace) }, pace, new(int64), run)
+}
+
+// beside calls run while read is repeated at a pace in MiB/s, and counts what it reads.
+func beside(ctx context.Context, read func(context.Context, func(bytes int) error) error, pace float64, bytes *int64, run func() (report.Sample, error)) (report.Sample, error) {
+	ctx, stop := context.WithCancel(ctx)
+	var reading errgroup.Group
+	start := time.Now()
+	reading.Go(func() error {
+		for {
+			err := read(ctx, func(more int) error {
+				*bytes += int64(more)
+				due := time.Duration(float64(*bytes) / report.MiB / pace * float64(time.Second))
+				return load.Sleep(ctx, due-time.Since(start))
+			})
+			if err != nil {
+				return err
 			}
-		})
-		sample, err := run()
-		elapsed := time.Since(start)
-		stop()
-		if replayErr := replaying.Wait(); !errors.Is(replayErr, context.Canceled) || err != nil {
-			return nil, errors.Join(err, replayErr)
 		}
-		sample[report.ReplayPace] = float64(bytes) / report.MiB / elapsed.Seconds()
-		if reached := sample[report.ReplayPace]; reached < leastPace*pace {
-			return nil, fmt.Errorf("the replay reached %.0f of %.0f MiB/s (p99 of the sends: %.0f µs)", reached, pace, sample[report.P99])
-		}
-		return sample, nil
 	})
+	sample, err := run()
+	elapsed := time.Since(start)
+	stop()
+	if readErr := reading.Wait(); !errors.Is(readErr, context.Canceled) || err != nil {
+		return nil, errors.Join(err, readErr)
+	}
+	sample[report.ReplayPace] = float64(*bytes) / report.MiB / elapsed.Seconds()
+	if reached := sample[report.ReplayPace]; reached < leastPace*pace {
+		return nil, fmt.Errorf("the reading reached %.0f of %.0f MiB/s (p99 of the sends: %.0f µs)", reached, pace, sample[report.P99])
+	}
+	return sample, nil
 }
 
 // checkingCold calls run, and fails unless the server fetched from the bucket what *delivered then counts.

@@ -136,9 +136,9 @@ func TestDamagedLocalSegmentIsReadFromTheBucket(t *testing.T) {
 		r.open().send(1, 1, 1000)
 		r.offloadAll()
 		r.requireIntact()
-		require.Zero(t, r.gate.Count(buckettest.ReadAt))
+		require.Zero(t, r.gate.Count(buckettest.GetRange))
 		require.NoError(t, r.disk.FlipBit("/j/log/0000000000000001.seg", 8*at))
 		r.requireIntact()
-		require.Positive(t, r.gate.Count(buckettest.ReadAt))
+		require.Positive(t, r.gate.Count(buckettest.GetRange))
 	}
 }

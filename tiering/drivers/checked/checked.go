@@ -5,8 +5,10 @@ package checked
 import (
 	"context"
 	"fmt"
+	"io"
 	"iter"
 	"regexp"
+	"strings"
 
 	"github.com/siltmq/silt/tiering/bucket"
 )
@@ -68,16 +70,17 @@ func (w wrapper) Get(ctx context.Context, key string) (data []byte, version buck
 	return data, version, w.describe("get", key, err)
 }
 
-func (w wrapper) ReadAt(ctx context.Context, key string, dst []byte, offset int64) error {
-	err := admit(ctx, key)
-	switch {
+func (w wrapper) GetRange(ctx context.Context, key string, offset, length int64) (body io.ReadCloser, err error) {
+	switch err = admit(ctx, key); {
 	case err != nil:
-	case offset < 0 || offset+int64(len(dst)) < 0:
-		err = fmt.Errorf("offset %d is out of range", offset)
-	case len(dst) > 0:
-		err = w.driver.ReadAt(ctx, key, dst, offset)
+	case offset < 0 || offset+length < offset:
+		err = fmt.Errorf("offset %d and length %d are out of range", offset, length)
+	case length == 0: // a store would answer with the whole object
+		body = io.NopCloser(strings.NewReader(""))
+	default:
+		body, err = w.driver.GetRange(ctx, key, offset, length)
 	}
-	return w.describe("read", key, err)
+	return body, w.describe("read", key, err)
 }
 
 func (w wrapper) List(ctx context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {

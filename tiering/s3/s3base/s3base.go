@@ -89,22 +89,21 @@ func ReadObject(body io.Reader, etag string) ([]byte, bucket.Version, error) {
 	return data, version, err
 }
 
-// Range gives the Range header that asks for dst's bytes.
-func Range(dst []byte, offset int64) string {
-	return fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(dst))-1)
-}
+// Range gives the Range header that asks for some bytes.
+func Range(offset, length int64) string { return fmt.Sprintf("bytes=%d-%d", offset, offset+length-1) }
 
-// ReadRange fills dst from the answer to a ranged GET, if that is the range asked for.
-func ReadRange(body io.Reader, contentRange string, dst []byte, offset int64) error {
+// CheckRange passes on the answer to a ranged GET if it is the range asked for, and else closes it.
+func CheckRange(body io.ReadCloser, contentRange string, offset, length int64) (io.ReadCloser, error) {
 	var first, last int64
 	_, err := fmt.Sscanf(contentRange, "bytes %d-%d/", &first, &last)
-	wantedLast := offset + int64(len(dst)) - 1
-	switch {
+	switch wantedLast := offset + length - 1; {
 	case err != nil || first != offset || last > wantedLast:
-		return fmt.Errorf("asked for %s, but the store answered with Content-Range %q", Range(dst, offset), contentRange)
+		err = fmt.Errorf("asked for %s, but the store answered with Content-Range %q", Range(offset, length), contentRange)
 	case last < wantedLast:
-		return bucket.ErrShort
+		err = bucket.ErrShort
+	default:
+		return body, nil
 	}
-	_, err = io.ReadFull(body, dst)
-	return err
+	_ = body.Close() // the answer is refused either way
+	return nil, err
 }
