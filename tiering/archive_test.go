@@ -183,3 +183,18 @@ func TestFencedWriterDeletesNothing(t *testing.T) {
 	require.ErrorIs(t, f.Publish(t.Context(), nil), ErrFenced)
 	require.Subset(t, f.memory.Keys(), before)
 }
+
+func TestAReplayTakesOneGetForEachObjectAndReadsUpToACut(t *testing.T) {
+	f := newFixture(t, 8<<20, 1)
+	f.uploadSegment(t, 40, blockBytes)
+	require.NoError(t, f.replay(t.Context(), t, 0, 0, func() {}))
+	require.EqualValues(t, 1, f.gate.Count(buckettest.GetRange))
+
+	f = newFixture(t, 8<<20, 1)
+	f.uploadSegment(t, 40, blockBytes)
+	key := "j/" + segmentKey(container(f.archive.Manifest().GetFooters()[0].GetName()))
+	whole, read := f.memory.Object(key), 0
+	f.memory.Put(key, whole[:len(whole)/2])
+	require.True(t, IsDamage(f.replay(t.Context(), t, 0, 0, func() { read++ })))
+	require.GreaterOrEqual(t, read, 16)
+}

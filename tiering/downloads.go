@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/siltmq/silt/tiering/bucket"
 )
 
 const (
@@ -59,6 +61,11 @@ func (ds *downloads) read(ctx context.Context, at downloadKey, dst []byte, end i
 	var err error
 	if d.body == nil {
 		d.body, err = at.archive.store.Bucket.GetRange(lasting, at.key, at.position, end-at.position)
+	}
+	if errors.Is(err, bucket.ErrShort) && end > next.position {
+		// What comes before the cut in a truncated object can still be read.
+		d.end = next.position
+		d.body, err = at.archive.store.Bucket.GetRange(lasting, at.key, at.position, int64(len(dst)))
 	}
 	if err == nil {
 		_, err = io.ReadFull(d.body, dst)

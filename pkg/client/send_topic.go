@@ -77,7 +77,10 @@ func (s *sender) topic(ctx context.Context, name string, bodyBytes int) (*topic,
 		if s.closed {
 			return nil, ErrClosed
 		}
-		if t := s.topics[name]; t != nil && (asked || bodyBytes <= t.maxBodyBytes) {
+		if s.latest == nil || s.latest.name != name {
+			s.latest = s.topics[name]
+		}
+		if t := s.latest; t != nil && (asked || bodyBytes <= t.maxBodyBytes) {
 			return t, nil
 		}
 		s.mu.Unlock()
@@ -106,6 +109,7 @@ func (s *sender) prepare(name string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.topics) >= maxTopics {
+		s.latest = nil
 		maps.DeleteFunc(s.topics, func(_ string, t *topic) bool { return t.users == 0 })
 	}
 	if s.topics[name] == nil {
@@ -123,6 +127,7 @@ func (s *sender) failTopic(t *topic, err error) {
 	}
 	t.failure = err
 	delete(s.topics, t.name)
+	s.latest = nil
 	for _, l := range t.lanes {
 		if l != nil && l.open != nil {
 			s.seal(l)

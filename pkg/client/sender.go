@@ -37,9 +37,11 @@ type sender struct {
 
 	mu sync.Mutex
 	// progress is broadcast when batches retire or callbacks finish.
-	progress  condition
-	closed    bool
-	topics    map[string]*topic
+	progress condition
+	closed   bool
+	topics   map[string]*topic
+	// latest is the topic last found there, which spares most messages the look-up.
+	latest    *topic
 	scratch   batch.Encoded
 	gathering []*lane
 	queue     []*outgoing

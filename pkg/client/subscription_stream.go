@@ -60,8 +60,9 @@ func (s *Subscription) disconnect() (wasMember bool) {
 func (s *Subscription) stream() error {
 	ctx, end := context.WithCancelCause(s.link.ctx)
 	defer end(nil)
+	stopAborting := context.AfterFunc(s.stopping, func() { end(ErrClosed) })
 	stream, err := openStream[siltv1.ReceiveStreamResponse, siltv1.ReceiveStreamRequest](ctx, s.link, siltv1connect.QueueServiceReceiveStreamProcedure)
-	if err != nil {
+	if stopAborting(); err != nil {
 		return err
 	}
 	// The server has only so long to let the member join, and to let it leave.

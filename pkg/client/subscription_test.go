@@ -1,7 +1,9 @@
 package client_test
 
 import (
+	"context"
 	"io"
+	"net"
 	"slices"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/siltmq/silt/pkg/client"
+	"github.com/siltmq/silt/pkg/wire"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/silttest"
 )
@@ -163,4 +166,28 @@ func TestPrefetchFollowsTheConsumersPace(t *testing.T) {
 	waitForGroup(t, c, uint64(count-len(seen)), 16)
 	takeUntil(func() bool { return len(seen) >= count })
 	requireSequence(t, numbers(0, count), seen)
+}
+
+func TestSubscribeHonoursItsContextWhileTheServerIsSilent(t *testing.T) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	silt, err := client.New(listener.Addr().String())
+	require.NoError(t, err)
+	defer silt.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	returned := make(chan error)
+	go func() {
+		_, err := silt.Subscribe(ctx, "t", "g")
+		returned <- err
+	}()
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	defer conn.Close()
+	cancel()
+	// The client's own time-out would close the connection only later.
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(2*wire.HeartbeatEvery)))
+	_, err = io.Copy(io.Discard, conn)
+	require.NoError(t, err)
+	require.ErrorIs(t, <-returned, context.Canceled)
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ const (
 
 	// HeartbeatEvery is how often each side says that it is there.
 	HeartbeatEvery = 3 * time.Second
-	// lingerFor is how long a side that has ended waits for the other to close.
+	// lingerFor is how long a side that is in a hurry waits for the other.
 	lingerFor = time.Second
 )
 
@@ -140,6 +141,7 @@ func (s *Stream[In, Out]) write(kind byte, message any, packed []byte) (err erro
 		frame = append(frame, packed...)
 		_, err = s.conn.Write(frame)
 	}
+	s.ended = s.ended || err != nil // nothing may follow part of a frame
 	if cap(frame) <= 4*inlineBytes {
 		s.frame = frame
 	}
@@ -218,12 +220,19 @@ func (s *Stream[In, Out]) Interrupt() {
 	_ = cmp.Or(s.conn.SetReadDeadline(time.Unix(1, 0)), s.conn.SetWriteDeadline(time.Now().Add(lingerFor)))
 }
 
-// Finish is End and Close for the side that has the last word, once it no longer receives. It lets
-// the other side close first, since closing with bytes unread could destroy that word on its way.
-func (s *Stream[In, Out]) Finish(failure error) {
+// Finish is End and Close for the side that has the last word, once it no longer receives. It lets the
+// other side close first, since closing with bytes unread destroys what is still on its way. After a
+// failure, or once ctx ends, it waits only a moment for that.
+func (s *Stream[In, Out]) Finish(ctx context.Context, failure error) {
 	defer s.Close()
-	if s.conn.SetDeadline(time.Now().Add(lingerFor)) == nil && s.End(failure) == nil {
-		_, _ = io.Copy(io.Discard, s.conn) // however it ends
+	impatience := time.AfterFunc(lingerFor, s.Close)
+	defer impatience.Stop()
+	if failure == nil && impatience.Stop() {
+		defer context.AfterFunc(ctx, func() { impatience.Reset(lingerFor) })()
+	}
+	s.source.interrupted.Store(false)
+	if s.conn.SetWriteDeadline(time.Now().Add(s.limits.Silence)) == nil && s.End(failure) == nil {
+		_, _ = io.Copy(io.Discard, s.source) // however it ends
 	}
 }
 

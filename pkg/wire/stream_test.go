@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -55,7 +56,7 @@ func TestMessagesAndTheLastWordGetThrough(t *testing.T) {
 				err = s.Send(received)
 			}
 		}
-		s.Finish(err)
+		s.Finish(t.Context(), err)
 	})
 	require.NoError(t, err)
 	defer s.Close()
@@ -118,6 +119,36 @@ func TestInterruptEndsThisReceiveAndTheNext(t *testing.T) {
 			require.ErrorIs(t, err, ErrBroken)
 			require.Equal(t, time.Second, time.Since(start))
 		}
+	})
+}
+
+func TestNothingFollowsATornFrame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s := over(t, near)
+		s.Interrupt()
+		go func() {
+			_ = s.Send(&request{Packed: []byte("0123456789")})
+			s.Finish(t.Context(), refusal.Unavailable)
+		}()
+		_, err := io.ReadFull(far, make([]byte, frameHeaderSize+1))
+		require.NoError(t, err)
+		time.Sleep(lingerFor + time.Millisecond)
+		rest, err := io.ReadAll(far)
+		require.NoError(t, err)
+		require.Empty(t, rest)
+	})
+}
+
+func TestAGoodEndWaitsForASlowPeerUntilTheContextEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s, slow, start := over(t, near), over(t, far), time.Now()
+		go func() { _, _ = slow.Receive() }()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		s.Finish(ctx, nil)
+		require.Equal(t, time.Hour+lingerFor, time.Since(start))
 	})
 }
 

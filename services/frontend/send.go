@@ -116,7 +116,9 @@ func (f *Frontend) serveSends(ctx context.Context, stream sendStream) error {
 		answered <- err
 	}()
 	err := f.takeSends(reading, answers, stream)
-	close(answers)
+	if close(answers); err != nil {
+		stopReading(err) // or a client that does not read would keep the answers waiting
+	}
 	if failure := <-answered; failure != nil {
 		return failure
 	}

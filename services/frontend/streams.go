@@ -131,7 +131,7 @@ func orDirect[Request, Response any](f *Frontend, others http.Handler, serve fun
 		if _, isNetwork := errors.AsType[*net.OpError](err); !isNetwork && !errors.Is(err, wire.ErrBroken) && !errors.Is(err, io.EOF) {
 			f.logUnexpected(r.URL.Path, err)
 		}
-		direct.Finish(err)
+		direct.Finish(f.draining, err)
 	})
 }
 
