@@ -195,3 +195,10 @@ func TestASlowBucketIsNotIdleness(t *testing.T) {
 	require.NoError(t, minio.Resume())
 	assert.Equal(t, outcome{stdout: numbered(0, 100)}, receiver.wait())
 }
+
+func TestExecRunsForATagThatAnEnvironmentCannotHold(t *testing.T) {
+	sh := newShell(t)
+	_, err := sh.server.Client().Send(t.Context(), "t", client.Message{Tag: "a\x00b"})
+	require.NoError(t, err)
+	assert.Equal(t, "a\uFFFDb\n", sh.ok("recv", "t", "-g", "g", "--count", "1", "--exec", `echo "$SILT_MESSAGE_TAG"`))
+}
