@@ -56,7 +56,7 @@ linters:
         sdk:
           # The SDK, and every package of this module that it may import.
           files:
-            - "${config-path}/pkg/{client,batch,bufpool,refusal,wire}/**"
+            - "${config-path}/pkg/{client,batch,bell,bufpool,refusal,wire}/**"
             - "!$test"
           list-mode: strict
           allow:
@@ -64,6 +64,7 @@ linters:
             - connectrpc.com/connect
             - github.com/cenkalti/backoff
             - github.com/siltmq/silt/pkg/batch
+            - github.com/siltmq/silt/pkg/bell
             - github.com/siltmq/silt/pkg/bufpool
             - github.com/siltmq/silt/pkg/client
             - github.com/siltmq/silt/pkg/refusal

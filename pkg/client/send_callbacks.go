@@ -4,6 +4,8 @@ import (
 	"context"
 	"reflect"
 	"runtime"
+
+	"github.com/siltmq/silt/pkg/bell"
 )
 
 // maxWaitingCallbacks is how far callbacks may fall behind before SendAsync waits for them.
@@ -12,7 +14,7 @@ const maxWaitingCallbacks = 1 << 16
 // callbackQueue holds retired batches until their callbacks have run. They run on a goroutine
 // of their own, so that answers keep making room while one blocks. The sender's lock guards it.
 type callbackQueue struct {
-	work    bell
+	work    bell.Bell
 	batches []*outgoing
 	// These count callbacks.
 	pushed, finished uint64
@@ -21,7 +23,7 @@ type callbackQueue struct {
 func (q *callbackQueue) push(b *outgoing) {
 	q.batches = append(q.batches, b)
 	q.pushed += uint64(len(b.callbacks))
-	q.work.ring()
+	q.work.Ring()
 }
 
 // holdsBack reports whether the caller must wait before it adds a callback.

@@ -163,7 +163,7 @@ func (s *sender) nextRequest() (destinations []*siltv1.Destination, batches []ba
 	}
 	sweeps := s.sweeps
 	if s.retire(); s.sweeps < sweeps {
-		s.work.ring()
+		s.work.Ring()
 	}
 	return destinations, batches
 }
@@ -183,7 +183,7 @@ func (s *sender) receive(response *siltv1.SendStreamResponse) error {
 		}
 	}
 	if s.draining || s.next < len(s.queue) || len(s.gathering) > 0 {
-		s.work.ring()
+		s.work.Ring()
 	}
 	return nil
 }

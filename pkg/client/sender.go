@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bell"
 	"github.com/siltmq/silt/pkg/bufpool"
 )
 
@@ -30,7 +31,7 @@ type sender struct {
 	link      *link
 	preparing singleflight.Group
 	// work wakes the goroutine that writes to the stream.
-	work      bell
+	work      bell.Bell
 	stop      context.CancelFunc
 	workers   sync.WaitGroup
 	callbacks callbackQueue
@@ -58,7 +59,7 @@ type sender struct {
 
 func startSender(l *link) *sender {
 	ctx, stop := context.WithCancel(l.ctx)
-	s := &sender{link: l, work: newBell(), stop: stop, topics: map[string]*topic{}, callbacks: callbackQueue{work: newBell()}}
+	s := &sender{link: l, work: bell.New(), stop: stop, topics: map[string]*topic{}, callbacks: callbackQueue{work: bell.New()}}
 	s.workers.Go(func() { s.transmit(ctx) })
 	s.workers.Go(func() { s.runCallbacks(ctx) })
 	return s
@@ -174,7 +175,7 @@ func (s *sender) add(l *lane, m *Message, caller interest) (place, error) {
 	for l.open != nil && !l.open.fits(m.Body, attributes) {
 		busy = true
 		s.seal(l)
-		s.work.ring()
+		s.work.Ring()
 		if !caller.staysInLane {
 			l = l.topic.currentLane(s.link.namespace)
 		}
@@ -201,7 +202,7 @@ func (s *sender) openBatch(l *lane) {
 		s.gathering = append(s.gathering, l)
 	}
 	if s.sweeps < maxSweeps {
-		s.work.ring()
+		s.work.Ring()
 	}
 }
 
@@ -265,7 +266,7 @@ func (s *sender) flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweep()
-	s.work.ring()
+	s.work.Ring()
 	for target := s.retired + uint64(len(s.queue)); s.retired < target; {
 		if err := s.progress.wait(ctx, &s.mu); err != nil {
 			return err

@@ -5,18 +5,6 @@ import (
 	"sync"
 )
 
-// bell wakes one goroutine. A ring that nobody is waiting for is kept, once.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
 // condition is a sync.Cond whose wait honours a context. Both methods need the same lock held.
 type condition struct{ changed chan struct{} }
 

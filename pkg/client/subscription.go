@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/siltmq/silt/pkg/bell"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
@@ -17,7 +18,7 @@ type Subscription struct {
 	settings settings
 	target   *siltv1.Subscription
 	// work wakes the goroutine that writes to the stream, and arrival a caller of Next.
-	work, arrival bell
+	work, arrival bell.Bell
 	// joined is closed when the first stream is open, and finished when the last has ended.
 	joined, finished chan struct{}
 	// stopping ends when the subscription is asked to close.
@@ -53,7 +54,7 @@ func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...
 	s := &Subscription{
 		link: c.link, settings: settings, allowance: settings.maxMessages,
 		target: &siltv1.Subscription{Namespace: c.link.namespace, Topic: topic, Group: group, Lease: optionalDuration(settings.lease), Packed: true},
-		work:   newBell(), arrival: newBell(), joined: make(chan struct{}), finished: make(chan struct{}),
+		work:   bell.New(), arrival: bell.New(), joined: make(chan struct{}), finished: make(chan struct{}),
 		inventory: inventory{reuseBuffers: settings.reuseBuffers, held: map[*shipment]struct{}{}},
 	}
 	if s.allowance == 0 {
@@ -120,7 +121,7 @@ func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) 
 // passOnArrival wakes one waiter if there is something for it. Each passes it on in turn.
 func (s *Subscription) passOnArrival() {
 	if s.waiters > 0 && (s.inventory.buffered > 0 || s.failure != nil || s.allowance == 0) {
-		s.arrival.ring()
+		s.arrival.Ring()
 	}
 }
 

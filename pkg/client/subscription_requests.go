@@ -70,7 +70,7 @@ func (s *Subscription) acksDue() bool { return len(s.acks) > 0 && len(s.unconfir
 func (s *Subscription) wakeWriterIfDue() {
 	if !s.writerWoken && (s.acksDue() || len(s.retries) > 0 || len(s.unseen) > 0 || s.creditDue()) {
 		s.writerWoken = true
-		s.work.ring()
+		s.work.Ring()
 	}
 }
 

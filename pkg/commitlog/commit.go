@@ -85,7 +85,7 @@ func (l *Log) Throttle(ctx context.Context) error {
 }
 
 // Hasten starts a commit without waiting for it.
-func (l *Log) Hasten() { signal(l.wantCommit) }
+func (l *Log) Hasten() { l.wantCommit.Ring() }
 
 // commit makes everything appended so far durable. It lets go of the mutex while it syncs.
 func (l *Log) commit() {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/siltmq/silt/pkg/bell"
 )
 
 const (
@@ -38,7 +40,7 @@ type Log struct {
 	durable atomic.Uint64
 	failed  chan struct{}
 
-	wantSpare, wantCommit chan struct{}
+	wantSpare, wantCommit bell.Bell
 	stop                  chan struct{}
 	workers               sync.WaitGroup
 }
@@ -49,19 +51,12 @@ func (l *Log) start(active *openSegment) {
 	l.needed = l.tail
 	l.durable.Store(uint64(l.tail))
 	l.changed, l.failed, l.stop = make(chan struct{}), make(chan struct{}), make(chan struct{})
-	l.wantSpare, l.wantCommit = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.wantSpare, l.wantCommit = bell.New(), bell.New()
 	l.idleTimer = time.NewTimer(idleDelay)
 	l.idleArmed = true
-	signal(l.wantSpare)
+	l.wantSpare.Ring()
 	l.workers.Go(l.prepareSpares)
 	l.workers.Go(l.commitInBackground)
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Tail gives the position after the last data record or seal. It is always in the active segment.
@@ -189,7 +184,7 @@ func (l *Log) Roll(payload int) error {
 	l.tail = At(l.active.number, headerSize)
 	l.needed = l.tail
 	l.armIdleTimer()
-	signal(l.wantSpare)
+	l.wantSpare.Ring()
 	return nil
 }
 

@@ -2,9 +2,9 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"math"
 	"sync"
 	"time"
@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bell"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
@@ -33,7 +34,6 @@ type Config struct {
 // Broker serves one shard. It implements cluster.Shard and catalog.Watcher.
 type Broker struct {
 	config  Config
-	logger  *slog.Logger
 	journal *journal.Journal
 	started time.Time
 
@@ -49,7 +49,7 @@ type Broker struct {
 	behind  []*catalog.Change
 	dropped []*clusterv1.Tombstone
 
-	wantWatching, wantUpkeep chan struct{}
+	wantWatching, wantUpkeep bell.Bell
 	stop                     context.CancelFunc
 	workers                  sync.WaitGroup
 }
@@ -57,9 +57,9 @@ type Broker struct {
 // Open recovers the shard.
 func Open(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{
-		config: config, logger: config.Journal.Logger, started: time.Now(), readers: map[uint64]chan struct{}{},
+		config: config, started: time.Now(), readers: map[uint64]chan struct{}{},
 		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {},
-		wantWatching: make(chan struct{}, 1), wantUpkeep: make(chan struct{}, 1),
+		wantWatching: bell.New(), wantUpkeep: bell.New(),
 	}
 	var err error
 	if b.journal, err = journal.Open(ctx, config.Journal, &b.machine); err != nil {
@@ -112,7 +112,7 @@ func (b *Broker) carryOut() {
 	effects := b.machine.Finish()
 	for _, woken := range effects.Woken {
 		if m, ok := woken.Owner.(*member); ok {
-			signal(m.wake)
+			m.wake.Ring()
 		}
 	}
 	for _, topicID := range effects.Changed {
@@ -179,14 +179,7 @@ func (b *Broker) advance(ctx context.Context) {
 // noteWaiter is called before a member or a reader is added.
 func (b *Broker) noteWaiter() {
 	if b.members == 0 && len(b.readers) == 0 {
-		signal(b.wantWatching)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		b.wantWatching.Ring()
 	}
 }
 
@@ -201,8 +194,8 @@ func (b *Broker) Append(ctx context.Context, topicID uint64, queue uint32, packe
 		// Even on a full disk: a refusal would say that it was not stored.
 		return offset, cluster.Ticket(b.journal.Tail()), nil
 	}
-	if err != nil || refused != nil {
-		return 0, 0, b.explain(err, refused)
+	if err := cmp.Or(b.explain(err), refused); err != nil {
+		return 0, 0, err
 	}
 	end, err := b.journal.Append(journal.Record{Queue: queueID, Batch: packed})
 	if err != nil {
@@ -211,16 +204,12 @@ func (b *Broker) Append(ctx context.Context, topicID uint64, queue uint32, packe
 	return offset, cluster.Ticket(end), s.ApplyBatch(queueID, packed, uint64(end))
 }
 
-// explain picks the first failure. While the shard is behind the catalog, what it lacks may be yet to come.
-func (b *Broker) explain(failures ...error) error {
-	for _, err := range failures {
-		if len(b.behind) > 0 && (errors.Is(err, shard.ErrNoTopic) || errors.Is(err, shard.ErrNoGroup)) {
-			return errBehind
-		} else if err != nil {
-			return err
-		}
+// explain allows that, while the shard is behind the catalog, what it lacks may be yet to come.
+func (b *Broker) explain(err error) error {
+	if len(b.behind) > 0 && (errors.Is(err, cluster.ErrNoTopic) || errors.Is(err, cluster.ErrNoGroup)) {
+		return errBehind
 	}
-	return nil
+	return err
 }
 
 // AwaitSend implements cluster.Shard.

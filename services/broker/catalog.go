@@ -44,7 +44,7 @@ func (b *Broker) Apply(change *catalog.Change) {
 func (b *Broker) follow(change *catalog.Change) {
 	if len(b.behind) > 0 || b.logChange(change) != nil {
 		b.behind = append(b.behind, change)
-		signal(b.wantUpkeep)
+		b.wantUpkeep.Ring()
 	}
 }
 
@@ -66,7 +66,7 @@ func (b *Broker) logChange(change *catalog.Change) error {
 	}
 	if tombstone := change.GetDelete(); tombstone != nil {
 		b.dropped = append(b.dropped, tombstone)
-		signal(b.wantUpkeep)
+		b.wantUpkeep.Ring()
 	}
 	return nil
 }

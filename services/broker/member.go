@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/siltmq/silt/pkg/bell"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
@@ -28,7 +29,7 @@ type member struct {
 	state   *shard.Member
 	session bool
 	topicID uint64
-	wake    chan struct{}
+	wake    bell.Bell
 
 	messages, bytes int64
 	bytesLimited    bool
@@ -48,7 +49,7 @@ func (b *Broker) Join(ctx context.Context, groupID uint64, lease time.Duration, 
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	m := &member{broker: b, state: state, session: session, topicID: state.TopicID(), wake: make(chan struct{}, 1), bytes: math.MaxInt64 / 2}
+	m := &member{broker: b, state: state, session: session, topicID: state.TopicID(), wake: bell.New(), bytes: math.MaxInt64 / 2}
 	state.Owner = m
 	b.noteWaiter()
 	b.members++
@@ -66,7 +67,7 @@ func (m *member) end(leave func(*shard.Shard, *shard.Member)) {
 		m.closed = true
 		m.broker.members--
 		leave(s, m.state)
-		signal(m.wake)
+		m.wake.Ring()
 	}
 }
 
@@ -129,7 +130,7 @@ func (m *member) grants() ([]*siltv1.Lease, int64, error) {
 	if m.closed {
 		return nil, 0, errLeft
 	} else if m.state.Gone() {
-		return nil, 0, shard.ErrNoGroup
+		return nil, 0, cluster.ErrNoGroup
 	}
 	s.PruneGrants(m.state)
 	if m.session || len(m.state.Grants) == 0 {

@@ -19,7 +19,7 @@ func (b *Broker) Queues(ctx context.Context, topicID uint64, watch bool) ([]*sil
 	s := b.enter()
 	defer b.leave()
 	b.carryOut() // or what this command has just shown would count as a change
-	all, err := s.Queues(nil, topicID)
+	all, err := s.Queues(topicID)
 	if err != nil {
 		return nil, nil, b.explain(err)
 	}

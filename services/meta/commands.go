@@ -11,11 +11,7 @@ import (
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
-)
-
-var (
-	errNoTopic = refusal.NotFound.Errorf("the topic has been deleted")
-	errNoGroup = refusal.NotFound.Errorf("the group has been deleted")
+	"github.com/siltmq/silt/services/internal/cluster"
 )
 
 func putTopic(topic *catalog.Topic) ([]*catalog.Change, error) {
@@ -46,7 +42,7 @@ func (s *Service) CreateTopic(ctx context.Context, topic *catalog.Topic) (*catal
 func (s *Service) UpdateTopic(ctx context.Context, id uint64, settings *siltv1.TopicSettings) (topic *catalog.Topic, err error) {
 	err = s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
 		if state.TopicByID(id) == nil {
-			return nil, errNoTopic
+			return nil, cluster.ErrNoTopic
 		}
 		topic = proto.CloneOf(state.TopicByID(id))
 		catalog.SetTopicSettings(topic, settings)
@@ -59,7 +55,7 @@ func (s *Service) UpdateTopic(ctx context.Context, id uint64, settings *siltv1.T
 func (s *Service) CreateGroup(ctx context.Context, group *catalog.Group) (*catalog.Group, error) {
 	err := s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
 		if state.TopicByID(group.GetTopicId()) == nil {
-			return nil, errNoTopic
+			return nil, cluster.ErrNoTopic
 		}
 		if existing := state.Group(group.GetTopicId(), group.GetName()); existing != nil {
 			group = existing
@@ -79,7 +75,7 @@ func (s *Service) CreateGroup(ctx context.Context, group *catalog.Group) (*catal
 func (s *Service) UpdateGroup(ctx context.Context, id uint64, settings *siltv1.GroupSettings) (group *catalog.Group, err error) {
 	err = s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
 		if state.GroupByID(id) == nil {
-			return nil, errNoGroup
+			return nil, cluster.ErrNoGroup
 		}
 		group = proto.CloneOf(state.GroupByID(id))
 		catalog.SetGroupSettings(group, settings)
@@ -92,10 +88,10 @@ func (s *Service) UpdateGroup(ctx context.Context, id uint64, settings *siltv1.G
 func (s *Service) Delete(ctx context.Context, entry *clusterv1.Tombstone) error {
 	return s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
 		if id := entry.GetTopicId(); id != 0 && state.TopicByID(id) == nil {
-			return nil, errNoTopic
+			return nil, cluster.ErrNoTopic
 		}
 		if id := entry.GetGroupId(); id != 0 && state.GroupByID(id) == nil {
-			return nil, errNoGroup
+			return nil, cluster.ErrNoGroup
 		}
 		return []*catalog.Change{{Change: &clusterv1.CatalogChange_Delete{Delete: entry}}}, nil
 	})

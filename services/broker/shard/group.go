@@ -6,6 +6,7 @@ import (
 	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/cluster"
 )
 
 type group struct {
@@ -72,7 +73,7 @@ func (s *Shard) settle(c *cursor, first, end uint64) {
 // cursorOf checks a range that came from a client.
 func (s *Shard) cursorOf(r *siltv1.Range) (*cursor, error) {
 	if s.groups[r.GetGroupId()] == nil {
-		return nil, ErrNoGroup
+		return nil, cluster.ErrNoGroup
 	}
 	c := s.cursor(r.GetGroupId(), r.GetQueue())
 	if c == nil || r.GetCount() == 0 || r.GetOffset() >= c.queue().durable.Offset || c.queue().durable.Offset-r.GetOffset() < uint64(r.GetCount()) {
@@ -106,7 +107,7 @@ func (s *Shard) Ack(ranges []*siltv1.Range) (Step, error) {
 func (s *Shard) Describe(groupID uint64, described *siltv1.Group) error {
 	g := s.groups[groupID]
 	if g == nil {
-		return ErrNoGroup
+		return cluster.ErrNoGroup
 	}
 	ready, fresh := g.available()
 	described.Members, described.Deliverable = uint32(g.members.Len()), ready+fresh

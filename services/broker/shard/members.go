@@ -60,7 +60,7 @@ func (m *Member) Sent(sent *siltv1.Range) {
 func (s *Shard) Join(groupID uint64, lease time.Duration, session bool) (*Member, error) {
 	g := s.groups[groupID]
 	if g == nil {
-		return nil, ErrNoGroup
+		return nil, cluster.ErrNoGroup
 	}
 	m := &Member{group: g, lease: int64(lease), session: session}
 	m.place = g.members.PushBack(m)

@@ -71,7 +71,7 @@ func (t *topic) ackedBelow(queue int) uint64 {
 // It decides nothing if a group has come meanwhile that needs what the cut counted as acked.
 func (s *Shard) Trim(cut Cut, keep batch.Stamp) Step {
 	t, q := s.queue(cut.Queue)
-	number := uint32(cut.Queue & (1<<queueBits - 1))
+	number := queueNumber(cut.Queue)
 	if q == nil || keep.Offset <= q.start.Offset || t.ackedBelow(int(number)) < cut.AckedBelow {
 		return Step{}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	"github.com/siltmq/silt/services/internal/cluster"
 )
 
 // queueBits is the part of a queue id that numbers a topic's queues. Numbers past catalog.MaxQueues are for hidden queues.
@@ -21,11 +22,7 @@ const queueBits = 20
 // QueueID names a queue in the journal.
 func QueueID(topicID uint64, queue uint32) uint64 { return topicID<<queueBits | uint64(queue) }
 
-// The refusals for what the shard does not have.
-var (
-	ErrNoTopic = refusal.NotFound.Errorf("the topic has been deleted")
-	ErrNoGroup = refusal.NotFound.Errorf("the group has been deleted")
-)
+func queueNumber(queueID uint64) uint32 { return uint32(queueID & (1<<queueBits - 1)) }
 
 // Clock is the time of a command, in nanoseconds.
 type Clock struct {
@@ -89,8 +86,8 @@ func New() *Shard {
 }
 
 func (s *Shard) queue(id uint64) (*topic, *queue) {
-	number := id & (1<<queueBits - 1)
-	if t := s.topics[id>>queueBits]; t != nil && number < uint64(len(t.queues)) {
+	number := queueNumber(id)
+	if t := s.topics[id>>queueBits]; t != nil && int(number) < len(t.queues) {
 		return t, &t.queues[number]
 	}
 	return nil, nil
@@ -106,7 +103,7 @@ func (s *Shard) Has(queueID, offset uint64) bool {
 func (s *Shard) Place(queueID uint64, b batch.Batch) (offset uint64, repeated bool, err error) {
 	_, q := s.queue(queueID)
 	if q == nil {
-		return 0, false, ErrNoTopic
+		return 0, false, cluster.ErrNoTopic
 	}
 	if offset, repeated, err = s.producers.check(queueID, b); repeated || err != nil {
 		return offset, repeated, err
@@ -131,7 +128,7 @@ func (s *Shard) ApplyBatch(queueID uint64, b batch.Batch, position uint64) error
 	if position == 0 {
 		q.durable = q.end
 	} else {
-		s.unconfirmed = append(s.unconfirmed, unconfirmed{position: position, topic: t, queue: uint32(queueID & (1<<queueBits - 1)), end: q.end})
+		s.unconfirmed = append(s.unconfirmed, unconfirmed{position: position, topic: t, queue: queueNumber(queueID), end: q.end})
 	}
 	return nil
 }
@@ -171,16 +168,16 @@ type Bounds struct {
 	Start, End batch.Stamp
 }
 
-// Queues appends the bounds of a topic's queues to dst.
-func (s *Shard) Queues(dst []Bounds, topicID uint64) ([]Bounds, error) {
+// Queues gives the bounds of a topic's queues.
+func (s *Shard) Queues(topicID uint64) (all []Bounds, err error) {
 	t := s.topics[topicID]
 	if t == nil {
-		return nil, ErrNoTopic
+		return nil, cluster.ErrNoTopic
 	}
 	for i := range t.queues {
-		dst = append(dst, t.queues[i].bounds())
+		all = append(all, t.queues[i].bounds())
 	}
-	return dst, nil
+	return all, nil
 }
 
 // Queue gives the bounds of one queue.
@@ -188,7 +185,7 @@ func (s *Shard) Queue(queueID uint64) (Bounds, error) {
 	if _, q := s.queue(queueID); q != nil {
 		return q.bounds(), nil
 	}
-	return Bounds{}, ErrNoTopic
+	return Bounds{}, cluster.ErrNoTopic
 }
 
 func (q *queue) bounds() Bounds { return Bounds{Start: q.start, End: q.durable} }

@@ -7,9 +7,16 @@ import (
 	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
+)
+
+// The refusals for an id that named a topic or a group when it was looked up.
+var (
+	ErrNoTopic = refusal.NotFound.Errorf("the topic has been deleted")
+	ErrNoGroup = refusal.NotFound.Errorf("the group has been deleted")
 )
 
 // Meta changes the catalog. Each call returns once the change is durable and every watcher has it.

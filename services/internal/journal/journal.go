@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/siltmq/silt/pkg/bell"
 	"github.com/siltmq/silt/pkg/commitlog"
 	"github.com/siltmq/silt/pkg/index"
 	"github.com/siltmq/silt/pkg/refusal"
@@ -111,7 +112,7 @@ type Journal struct {
 	progress   progress
 	reindexing reindexing
 
-	wantKeeping, wantOffload chan struct{}
+	wantKeeping, wantOffload bell.Bell
 	stop                     context.CancelFunc
 	workers                  sync.WaitGroup
 	// These belong to the offloading goroutine, and then to Close.
@@ -174,13 +175,13 @@ func (j *Journal) noteDiscard(discard *clusterv1.Discard, segment uint64) {
 // seal ends the active segment, leaving room for a record of size bytes.
 func (j *Journal) seal(size int) error {
 	if err := j.log.Roll(size); errors.Is(err, syscall.ENOSPC) {
-		signal(j.wantKeeping)
+		j.wantKeeping.Ring()
 		return refusal.StorageFull.Errorf("the server's disk is full; nothing was stored")
 	} else if err != nil {
 		return err
 	}
 	j.segmentRecords = 0
-	signal(j.wantKeeping)
+	j.wantKeeping.Ring()
 	if j.sinceCheckpoint.bytes < checkpointAfterTimes*j.lastCheckpointBytes &&
 		j.sinceCheckpoint.records < j.lastCheckpointBytes/checkpointBytesToRecord {
 		return nil
@@ -208,7 +209,7 @@ func (j *Journal) snapshot() error {
 	j.due = time.Time{}
 	j.timer.Stop()
 	j.progress.update(func(s *stage) { s.taken = checkpoint })
-	signal(j.wantKeeping)
+	j.wantKeeping.Ring()
 	return nil
 }
 
@@ -228,13 +229,6 @@ func (j *Journal) CheckpointWithin(delay time.Duration) {
 	if due := time.Now().Add(delay); j.due.IsZero() || due.Before(j.due) {
 		j.due = due
 		j.timer.Reset(delay)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }
 

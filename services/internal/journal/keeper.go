@@ -67,7 +67,7 @@ func (j *Journal) settleSealed(ctx context.Context) error {
 	err := j.hot.flush(active)
 	if current.taken != current.saved {
 		j.progress.update(func(s *stage) { s.saved = current.taken })
-		signal(j.wantOffload)
+		j.wantOffload.Ring()
 	}
 	return errors.Join(err, j.evict())
 }

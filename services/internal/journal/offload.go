@@ -91,7 +91,7 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 			j.suspect = segment
 			return fmt.Errorf("segment %d: %w", segment, err)
 		}
-		signal(j.wantKeeping)
+		j.wantKeeping.Ring()
 	}
 	current := j.progress.get()
 	if current.published >= checkpoint.GetSegment() || current.saved != checkpoint && time.Since(*published) < publishEvery {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/siltmq/silt/pkg/bell"
 	"github.com/siltmq/silt/pkg/commitlog"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	"github.com/siltmq/silt/tiering"
@@ -40,7 +41,7 @@ func Open(ctx context.Context, config Config, machine Machine) (*Journal, error)
 		config: config, machine: machine, owner: o, discards: map[uint64]*clusterv1.Discard{},
 		hot:         hotIndex{recent: map[uint64]spansByQueue{}, rescanning: semaphore.NewWeighted(1)},
 		timer:       time.NewTimer(math.MaxInt64),
-		wantKeeping: make(chan struct{}, 1), wantOffload: make(chan struct{}, 1),
+		wantKeeping: bell.New(), wantOffload: bell.New(),
 	}
 	if o.identity.GetState() == clusterv1.Identity_STATE_HELD {
 		err = j.openHeld(ctx)
@@ -257,7 +258,7 @@ func (j *Journal) start() error {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	j.stop = stop
-	signal(j.wantKeeping)
+	j.wantKeeping.Ring()
 	j.workers.Go(func() { j.keep(ctx) })
 	j.workers.Go(func() { j.offload(ctx) })
 	return nil

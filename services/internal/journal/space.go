@@ -47,7 +47,7 @@ func (j *Journal) checkRoom() error {
 	if err != nil || free >= j.config.ReserveBytes {
 		return err
 	}
-	signal(j.wantKeeping)
+	j.wantKeeping.Ring()
 	remedy := "free some space, or delete topics"
 	if j.progress.get().offloading != nil {
 		remedy = "offload to the bucket is failing, and sends resume once it works"
