@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/siltmq/silt/pkg/refusal"
@@ -14,17 +15,25 @@ import (
 
 // Attributes is everything of a message but its body.
 type Attributes struct {
-	// ID is empty for a message whose id comes from its Origin.
+	// ID is empty for a message whose id comes from its batch's Origin.
 	ID   string
 	Tag  string
 	Keys []string
 	// Properties holds string, bool, int64, float64 and []byte values. Encode widens other numbers.
 	Properties map[string]any
+
+	// The rest is described at silt.v1.Message.
+	OrderKey, DedupID string
+	Delay, TTL        time.Duration
+	Due               time.Time
+	Priority          int
+	// Death is a silt.v1.DeadLetter. Only the server sets it, so Encode leaves it out.
+	Death []byte
 }
 
 // Encoded is attributes as stored: fields of | kind (1) | varint length | value |.
-// The tag, the id and the keys come first, in that order. Then each property
-// is a name field and a value field, in the byte order of the names.
+// The controls come first, then the tag, the id and the keys, in that order. Then
+// each property is a name field and a value field, in the byte order of the names.
 type Encoded []byte
 
 const (
@@ -44,6 +53,10 @@ var labelNames = [...]string{fieldTag: "tag", fieldID: "id", fieldKey: "key", fi
 // Encode appends the attributes to dst and checks them against the limits. Empty attributes append nothing.
 func (a *Attributes) Encode(dst Encoded) (Encoded, error) {
 	start := len(dst)
+	dst, err := a.appendControls(dst)
+	if err != nil {
+		return nil, err
+	}
 	if a.Tag != "" {
 		dst = appendField(dst, fieldTag, a.Tag)
 	}
@@ -108,18 +121,30 @@ func (e Encoded) cut() (kind byte, value []byte, rest Encoded) {
 	return e[0], e[1+size : end], e[end:]
 }
 
-// tagHash is the crc32c of the tag, and so zero for none.
+// tagHash is zero for no tag.
 func (e Encoded) tagHash() uint32 {
-	if kind, tag, _ := e.cut(); kind == fieldTag {
-		return crc32.Checksum(tag, castagnoli)
-	}
-	return 0
+	return TagHash(e.Tag())
 }
 
+// TagHash gives what a batch's directory holds for a tag.
+func TagHash(tag []byte) uint32 { return crc32.Checksum(tag, castagnoli) }
+
+// check is for attributes from a producer.
 func (e Encoded) check() error {
 	if len(e) > MaxAttributeBytes {
 		return refusal.TooLarge.Errorf("id, tag, keys and properties take %d bytes, over the limit of %d bytes", len(e), MaxAttributeBytes)
 	}
+	labels, err := e.checkControls()
+	if err != nil {
+		return err
+	}
+	return labels.checkLabels()
+}
+
+var errMalformed = refusal.Invalid.Errorf("attributes are malformed, or of a kind that this server does not support")
+
+// checkLabels checks what follows the controls.
+func (e Encoded) checkLabels() error {
 	var (
 		counts       [fieldName + 1]int
 		previousKind byte
@@ -128,7 +153,7 @@ func (e Encoded) check() error {
 	for len(e) > 0 {
 		kind, label, rest := e.cut()
 		if kind == 0 || kind > fieldName || kind < previousKind || kind == previousKind && kind < fieldKey {
-			return refusal.Invalid.Errorf("attributes are malformed, or of a kind that this server does not support")
+			return errMalformed
 		}
 		if err := checkLabel(labelNames[kind], label); err != nil {
 			return err
@@ -182,10 +207,11 @@ func (e Encoded) checkValue(name []byte) (rest Encoded, err error) {
 
 // Decode copies the attributes out.
 func (e Encoded) Decode() (Attributes, error) {
-	var attributes Attributes
-	if err := e.check(); err != nil {
-		return attributes, err
+	controls, e := e.Controls()
+	if err := e.checkLabels(); err != nil {
+		return Attributes{}, err
 	}
+	attributes := controls.attributes()
 	for len(e) > 0 {
 		kind, label, rest := e.cut()
 		switch kind {

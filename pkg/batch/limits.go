@@ -1,6 +1,10 @@
 package batch
 
-import "github.com/siltmq/silt/pkg/refusal"
+import (
+	"time"
+
+	"github.com/siltmq/silt/pkg/refusal"
+)
 
 // The limits on a message and a batch.
 const (
@@ -12,8 +16,11 @@ const (
 	MaxAttributeBytes = 64 << 10
 	MaxProperties     = 256
 	MaxKeys           = 64
-	// MaxLabelBytes limits an id, a tag, a key and a property name.
+	// MaxLabelBytes limits an id, a tag, a key of any kind and a property name.
 	MaxLabelBytes = 255
+	MaxPriority   = 255
+	MaxDelay      = 366 * 24 * time.Hour
+	MaxTTL        = 10 * MaxDelay
 )
 
 // MaxBytes gives the limit on a batch's length that goes with a limit on bodies.

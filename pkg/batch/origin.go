@@ -28,10 +28,18 @@ type Origin struct {
 
 // MessageID gives the id of message i unless it has one of its own: the
 // producer id plus the message's sequence number, as 32 hexadecimal digits.
-func (o Origin) MessageID(i int) string {
+func (o Origin) MessageID(i int) string { return o.Serial(i).String() }
+
+// Serial tells one send of a message from every other, whatever ids they were given.
+type Serial [16]byte
+
+func (s Serial) String() string { return hex.EncodeToString(s[:]) }
+
+// Serial gives that of message i, unless its controls have one.
+func (o Origin) Serial(i int) Serial {
 	low, carry := bits.Add64(binary.BigEndian.Uint64(o.Producer[8:]), o.Sequence+uint64(i), 0)
-	var id ProducerID
+	var id Serial
 	binary.BigEndian.PutUint64(id[:], binary.BigEndian.Uint64(o.Producer[:])+carry)
 	binary.BigEndian.PutUint64(id[8:], low)
-	return hex.EncodeToString(id[:])
+	return id
 }

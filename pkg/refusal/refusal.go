@@ -26,6 +26,8 @@ const (
 	Unavailable   = Kind(siltv1.Reason_REASON_UNAVAILABLE)
 	Damaged       = Kind(siltv1.Reason_REASON_DAMAGED)
 	OutOfSequence = Kind(siltv1.Reason_REASON_OUT_OF_SEQUENCE)
+	TopicFull     = Kind(siltv1.Reason_REASON_TOPIC_FULL)
+	Conflict      = Kind(siltv1.Reason_REASON_CONFLICT)
 )
 
 var codes = map[Kind]connect.Code{
@@ -38,6 +40,8 @@ var codes = map[Kind]connect.Code{
 	Unavailable:   connect.CodeUnavailable,
 	Damaged:       connect.CodeDataLoss,
 	OutOfSequence: connect.CodeFailedPrecondition,
+	TopicFull:     connect.CodeResourceExhausted,
+	Conflict:      connect.CodeFailedPrecondition,
 }
 
 func (k Kind) Error() string { return siltv1.Reason(k).String() }

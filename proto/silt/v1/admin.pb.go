@@ -23,6 +23,139 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Overflow is what a topic does at its length limit.
+type Overflow int32
+
+const (
+	Overflow_OVERFLOW_UNSPECIFIED Overflow = 0
+	// Refuse sends. This is the default.
+	Overflow_OVERFLOW_REFUSE      Overflow = 1
+	Overflow_OVERFLOW_DROP_OLDEST Overflow = 2
+)
+
+// Enum value maps for Overflow.
+var (
+	Overflow_name = map[int32]string{
+		0: "OVERFLOW_UNSPECIFIED",
+		1: "OVERFLOW_REFUSE",
+		2: "OVERFLOW_DROP_OLDEST",
+	}
+	Overflow_value = map[string]int32{
+		"OVERFLOW_UNSPECIFIED": 0,
+		"OVERFLOW_REFUSE":      1,
+		"OVERFLOW_DROP_OLDEST": 2,
+	}
+)
+
+func (x Overflow) Enum() *Overflow {
+	p := new(Overflow)
+	*p = x
+	return p
+}
+
+func (x Overflow) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Overflow) Descriptor() protoreflect.EnumDescriptor {
+	return file_silt_v1_admin_proto_enumTypes[0].Descriptor()
+}
+
+func (Overflow) Type() protoreflect.EnumType {
+	return &file_silt_v1_admin_proto_enumTypes[0]
+}
+
+func (x Overflow) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Overflow.Descriptor instead.
+func (Overflow) EnumDescriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
+type Fate_State int32
+
+const (
+	Fate_STATE_UNSPECIFIED Fate_State = 0
+	// To be delivered.
+	Fate_STATE_WAITING Fate_State = 1
+	Fate_STATE_LEASED  Fate_State = 2
+	// Waiting out a back-off.
+	Fate_STATE_RETRYING      Fate_State = 3
+	Fate_STATE_STUCK         Fate_State = 4
+	Fate_STATE_ACKED         Fate_State = 5
+	Fate_STATE_DEAD_LETTERED Fate_State = 6
+	Fate_STATE_EXPIRED       Fate_State = 7
+	// By the length limit.
+	Fate_STATE_DROPPED Fate_State = 8
+	// It does not pass the filter that the group has now.
+	Fate_STATE_FILTERED Fate_State = 9
+	// The group started after it, or a seek passed it.
+	Fate_STATE_SKIPPED Fate_State = 10
+	// Settled so long ago that the group no longer knows how.
+	Fate_STATE_SETTLED Fate_State = 11
+)
+
+// Enum value maps for Fate_State.
+var (
+	Fate_State_name = map[int32]string{
+		0:  "STATE_UNSPECIFIED",
+		1:  "STATE_WAITING",
+		2:  "STATE_LEASED",
+		3:  "STATE_RETRYING",
+		4:  "STATE_STUCK",
+		5:  "STATE_ACKED",
+		6:  "STATE_DEAD_LETTERED",
+		7:  "STATE_EXPIRED",
+		8:  "STATE_DROPPED",
+		9:  "STATE_FILTERED",
+		10: "STATE_SKIPPED",
+		11: "STATE_SETTLED",
+	}
+	Fate_State_value = map[string]int32{
+		"STATE_UNSPECIFIED":   0,
+		"STATE_WAITING":       1,
+		"STATE_LEASED":        2,
+		"STATE_RETRYING":      3,
+		"STATE_STUCK":         4,
+		"STATE_ACKED":         5,
+		"STATE_DEAD_LETTERED": 6,
+		"STATE_EXPIRED":       7,
+		"STATE_DROPPED":       8,
+		"STATE_FILTERED":      9,
+		"STATE_SKIPPED":       10,
+		"STATE_SETTLED":       11,
+	}
+)
+
+func (x Fate_State) Enum() *Fate_State {
+	p := new(Fate_State)
+	*p = x
+	return p
+}
+
+func (x Fate_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Fate_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_silt_v1_admin_proto_enumTypes[1].Descriptor()
+}
+
+func (Fate_State) Type() protoreflect.EnumType {
+	return &file_silt_v1_admin_proto_enumTypes[1]
+}
+
+func (x Fate_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Fate_State.Descriptor instead.
+func (Fate_State) EnumDescriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{31, 0}
+}
+
 type TopicSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Messages older than this go once every group has acked them. A topic that
@@ -31,7 +164,19 @@ type TopicSettings struct {
 	// Messages older than this go, acked or not. Zero, the default, is no limit.
 	MaxAge *durationpb.Duration `protobuf:"bytes,2,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
 	// A queue's oldest batches go, acked or not, as long as this much remains. Zero, the default, is no limit.
-	MaxBytes      *uint64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
+	MaxBytes *uint64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
+	// Every message expires this long after it joins its queue, unless its own ttl is shorter. Zero, the default, is never.
+	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// How many messages may wait for any one group, or be kept if there is none. Zero, the default, is no limit.
+	MaxLength *uint64  `protobuf:"varint,5,opt,name=max_length,json=maxLength,proto3,oneof" json:"max_length,omitempty"`
+	Overflow  Overflow `protobuf:"varint,6,opt,name=overflow,proto3,enum=silt.v1.Overflow" json:"overflow,omitempty"`
+	// How long a deduplication id is remembered. 5 min by default.
+	DedupWindow *durationpb.Duration `protobuf:"bytes,7,opt,name=dedup_window,json=dedupWindow,proto3" json:"dedup_window,omitempty"`
+	// When an undecided transaction is first checked, 6 s by default; and how long after each check, 30 s.
+	CheckAfter    *durationpb.Duration `protobuf:"bytes,8,opt,name=check_after,json=checkAfter,proto3" json:"check_after,omitempty"`
+	CheckInterval *durationpb.Duration `protobuf:"bytes,9,opt,name=check_interval,json=checkInterval,proto3" json:"check_interval,omitempty"`
+	// After this many checks it is parked. 15 by default.
+	MaxChecks     *uint32 `protobuf:"varint,10,opt,name=max_checks,json=maxChecks,proto3,oneof" json:"max_checks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -87,19 +232,76 @@ func (x *TopicSettings) GetMaxBytes() uint64 {
 	return 0
 }
 
+func (x *TopicSettings) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *TopicSettings) GetMaxLength() uint64 {
+	if x != nil && x.MaxLength != nil {
+		return *x.MaxLength
+	}
+	return 0
+}
+
+func (x *TopicSettings) GetOverflow() Overflow {
+	if x != nil {
+		return x.Overflow
+	}
+	return Overflow_OVERFLOW_UNSPECIFIED
+}
+
+func (x *TopicSettings) GetDedupWindow() *durationpb.Duration {
+	if x != nil {
+		return x.DedupWindow
+	}
+	return nil
+}
+
+func (x *TopicSettings) GetCheckAfter() *durationpb.Duration {
+	if x != nil {
+		return x.CheckAfter
+	}
+	return nil
+}
+
+func (x *TopicSettings) GetCheckInterval() *durationpb.Duration {
+	if x != nil {
+		return x.CheckInterval
+	}
+	return nil
+}
+
+func (x *TopicSettings) GetMaxChecks() uint32 {
+	if x != nil && x.MaxChecks != nil {
+		return *x.MaxChecks
+	}
+	return 0
+}
+
 type Topic struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Settings  *TopicSettings         `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
 	Created   *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
-	Queues    []*Queue               `protobuf:"bytes,5,rep,name=queues,proto3" json:"queues,omitempty"`
+	// Its own queues, from 0, and then one for each priority that has been used.
+	Queues []*Queue `protobuf:"bytes,5,rep,name=queues,proto3" json:"queues,omitempty"`
 	// What the queues hold, added up. Bytes are as packed, before compression.
-	Messages      uint64 `protobuf:"varint,6,opt,name=messages,proto3" json:"messages,omitempty"`
-	Bytes         uint64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Groups        uint32 `protobuf:"varint,8,opt,name=groups,proto3" json:"groups,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Messages uint64 `protobuf:"varint,6,opt,name=messages,proto3" json:"messages,omitempty"`
+	Bytes    uint64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Groups   uint32 `protobuf:"varint,8,opt,name=groups,proto3" json:"groups,omitempty"`
+	// The first so many queues take the messages with ordering keys. Added queues do not.
+	KeyQueues uint32 `protobuf:"varint,9,opt,name=key_queues,json=keyQueues,proto3" json:"key_queues,omitempty"`
+	// Messages that are not due yet.
+	Delayed uint64 `protobuf:"varint,10,opt,name=delayed,proto3" json:"delayed,omitempty"`
+	// Undecided half messages, and those of them that are no longer checked.
+	OpenTransactions   uint64 `protobuf:"varint,11,opt,name=open_transactions,json=openTransactions,proto3" json:"open_transactions,omitempty"`
+	ParkedTransactions uint64 `protobuf:"varint,12,opt,name=parked_transactions,json=parkedTransactions,proto3" json:"parked_transactions,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -188,12 +390,43 @@ func (x *Topic) GetGroups() uint32 {
 	return 0
 }
 
+func (x *Topic) GetKeyQueues() uint32 {
+	if x != nil {
+		return x.KeyQueues
+	}
+	return 0
+}
+
+func (x *Topic) GetDelayed() uint64 {
+	if x != nil {
+		return x.Delayed
+	}
+	return 0
+}
+
+func (x *Topic) GetOpenTransactions() uint64 {
+	if x != nil {
+		return x.OpenTransactions
+	}
+	return 0
+}
+
+func (x *Topic) GetParkedTransactions() uint64 {
+	if x != nil {
+		return x.ParkedTransactions
+	}
+	return 0
+}
+
 type Queue struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	StartOffset uint64                 `protobuf:"varint,1,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	// The offset that the next message gets.
-	EndOffset     uint64 `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	Bytes         uint64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	EndOffset uint64 `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	Bytes     uint64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// 1,024 plus the priority, for a queue that holds a priority's messages.
+	Number        uint32 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
+	Priority      uint32 `protobuf:"varint,5,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +478,20 @@ func (x *Queue) GetEndOffset() uint64 {
 func (x *Queue) GetBytes() uint64 {
 	if x != nil {
 		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Queue) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Queue) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
 	}
 	return 0
 }
@@ -459,10 +706,12 @@ func (x *GetTopicResponse) GetTopic() *Topic {
 }
 
 type UpdateTopicRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Settings      *TopicSettings         `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Settings  *TopicSettings         `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Adds queues up to this number. They cannot be removed.
+	Queues        uint32 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,6 +765,13 @@ func (x *UpdateTopicRequest) GetSettings() *TopicSettings {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *UpdateTopicRequest) GetQueues() uint32 {
+	if x != nil {
+		return x.Queues
+	}
+	return 0
 }
 
 type UpdateTopicResponse struct {
@@ -776,7 +1032,26 @@ func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
 type GroupSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long a member may hold a message. 30 s by default.
-	Lease         *durationpb.Duration `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// It cannot be changed while the group has members; nor can ordered.
+	Filter *Filter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Deliver each queue in order, as if all its messages had one ordering key.
+	Ordered *bool `protobuf:"varint,3,opt,name=ordered,proto3,oneof" json:"ordered,omitempty"`
+	// 16 by default. Zero is no limit.
+	MaxAttempts *uint32 `protobuf:"varint,4,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
+	// The wait after a first failure, 1 s by default, doubles up to max_backoff, 10 min by default.
+	Backoff    *durationpb.Duration `protobuf:"bytes,5,opt,name=backoff,proto3" json:"backoff,omitempty"`
+	MaxBackoff *durationpb.Duration `protobuf:"bytes,6,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitempty"`
+	// "TOPIC.GROUP.dlq" by default, which an empty name restores. It is created when first needed.
+	DeadLetterTopic *string `protobuf:"bytes,7,opt,name=dead_letter_topic,json=deadLetterTopic,proto3,oneof" json:"dead_letter_topic,omitempty"`
+	// Dead-letter an ordered message whose attempts run out, instead of leaving its key stuck.
+	DeadLetterOrdered *bool `protobuf:"varint,8,opt,name=dead_letter_ordered,json=deadLetterOrdered,proto3,oneof" json:"dead_letter_ordered,omitempty"`
+	// Dead-letter the messages that expire or that the length limit drops.
+	DeadLetterDropped *bool `protobuf:"varint,9,opt,name=dead_letter_dropped,json=deadLetterDropped,proto3,oneof" json:"dead_letter_dropped,omitempty"`
+	// Give members nothing.
+	Paused *bool `protobuf:"varint,10,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
+	// Delete the group once it has had no member for this long. Zero, the default, is never.
+	IdleExpiry    *durationpb.Duration `protobuf:"bytes,11,opt,name=idle_expiry,json=idleExpiry,proto3" json:"idle_expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -818,6 +1093,76 @@ func (x *GroupSettings) GetLease() *durationpb.Duration {
 	return nil
 }
 
+func (x *GroupSettings) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetOrdered() bool {
+	if x != nil && x.Ordered != nil {
+		return *x.Ordered
+	}
+	return false
+}
+
+func (x *GroupSettings) GetMaxAttempts() uint32 {
+	if x != nil && x.MaxAttempts != nil {
+		return *x.MaxAttempts
+	}
+	return 0
+}
+
+func (x *GroupSettings) GetBackoff() *durationpb.Duration {
+	if x != nil {
+		return x.Backoff
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetMaxBackoff() *durationpb.Duration {
+	if x != nil {
+		return x.MaxBackoff
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetDeadLetterTopic() string {
+	if x != nil && x.DeadLetterTopic != nil {
+		return *x.DeadLetterTopic
+	}
+	return ""
+}
+
+func (x *GroupSettings) GetDeadLetterOrdered() bool {
+	if x != nil && x.DeadLetterOrdered != nil {
+		return *x.DeadLetterOrdered
+	}
+	return false
+}
+
+func (x *GroupSettings) GetDeadLetterDropped() bool {
+	if x != nil && x.DeadLetterDropped != nil {
+		return *x.DeadLetterDropped
+	}
+	return false
+}
+
+func (x *GroupSettings) GetPaused() bool {
+	if x != nil && x.Paused != nil {
+		return *x.Paused
+	}
+	return false
+}
+
+func (x *GroupSettings) GetIdleExpiry() *durationpb.Duration {
+	if x != nil {
+		return x.IdleExpiry
+	}
+	return nil
+}
+
 // Group is a set of consumers that share one topic's messages.
 type Group struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -826,15 +1171,23 @@ type Group struct {
 	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Settings  *GroupSettings         `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
 	Created   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
-	// Messages not acked yet, leased ones included.
+	// Messages that pass the filter and are not settled yet, leased ones included.
 	Lag    uint64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
 	Leased uint64 `protobuf:"varint,7,opt,name=leased,proto3" json:"leased,omitempty"`
 	// Open streams and waiting long polls.
 	Members uint32 `protobuf:"varint,8,opt,name=members,proto3" json:"members,omitempty"`
-	// For each queue, the offset below which everything is acked.
+	// For each of the topic's queues, the offset below which everything is settled.
 	AckedBelow []uint64 `protobuf:"varint,9,rep,packed,name=acked_below,json=ackedBelow,proto3" json:"acked_below,omitempty"`
 	// Messages that a member could be given now, or that are being fetched for one.
-	Deliverable   uint64 `protobuf:"varint,10,opt,name=deliverable,proto3" json:"deliverable,omitempty"`
+	Deliverable uint64 `protobuf:"varint,10,opt,name=deliverable,proto3" json:"deliverable,omitempty"`
+	// The part of the lag that has yet to be tested against the filter. Each call counts some more of it.
+	Uncounted uint64 `protobuf:"varint,11,opt,name=uncounted,proto3" json:"uncounted,omitempty"`
+	// Messages waiting out a back-off.
+	Retrying uint64 `protobuf:"varint,12,opt,name=retrying,proto3" json:"retrying,omitempty"`
+	// Messages whose attempts have run out, each of which blocks its key.
+	Stuck uint64 `protobuf:"varint,13,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	// What retention cannot remove because of this group: the bytes from its oldest unsettled messages on.
+	PinnedBytes   uint64 `protobuf:"varint,14,opt,name=pinned_bytes,json=pinnedBytes,proto3" json:"pinned_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -935,6 +1288,34 @@ func (x *Group) GetAckedBelow() []uint64 {
 func (x *Group) GetDeliverable() uint64 {
 	if x != nil {
 		return x.Deliverable
+	}
+	return 0
+}
+
+func (x *Group) GetUncounted() uint64 {
+	if x != nil {
+		return x.Uncounted
+	}
+	return 0
+}
+
+func (x *Group) GetRetrying() uint64 {
+	if x != nil {
+		return x.Retrying
+	}
+	return 0
+}
+
+func (x *Group) GetStuck() uint64 {
+	if x != nil {
+		return x.Stuck
+	}
+	return 0
+}
+
+func (x *Group) GetPinnedBytes() uint64 {
+	if x != nil {
+		return x.PinnedBytes
 	}
 	return 0
 }
@@ -1495,6 +1876,1274 @@ func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
 	return file_silt_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
+type SeekRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. With no start, it is the earliest message.
+	To            *Selection `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeekRequest) Reset() {
+	*x = SeekRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeekRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeekRequest) ProtoMessage() {}
+
+func (x *SeekRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeekRequest.ProtoReflect.Descriptor instead.
+func (*SeekRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *SeekRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SeekRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SeekRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SeekRequest) GetTo() *Selection {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+type SeekResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeekResponse) Reset() {
+	*x = SeekResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeekResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeekResponse) ProtoMessage() {}
+
+func (x *SeekResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeekResponse.ProtoReflect.Descriptor instead.
+func (*SeekResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *SeekResponse) GetGroup() *Group {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+type LookupRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// May be left out with a position.
+	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Types that are valid to be assigned to By:
+	//
+	//	*LookupRequest_Id
+	//	*LookupRequest_Key
+	//	*LookupRequest_Position
+	//	*LookupRequest_Place
+	By isLookupRequest_By `protobuf_oneof:"by"`
+	// With an id or a key, only messages stored at or after since and before until.
+	Since *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=until,proto3" json:"until,omitempty"`
+	// 100 by default, 1,000 at most. A page also ends at about 2 MiB.
+	PageSize      uint32 `protobuf:"varint,9,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,10,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupRequest) Reset() {
+	*x = LookupRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupRequest) ProtoMessage() {}
+
+func (x *LookupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
+func (*LookupRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *LookupRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *LookupRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *LookupRequest) GetBy() isLookupRequest_By {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetId() string {
+	if x != nil {
+		if x, ok := x.By.(*LookupRequest_Id); ok {
+			return x.Id
+		}
+	}
+	return ""
+}
+
+func (x *LookupRequest) GetKey() string {
+	if x != nil {
+		if x, ok := x.By.(*LookupRequest_Key); ok {
+			return x.Key
+		}
+	}
+	return ""
+}
+
+func (x *LookupRequest) GetPosition() uint64 {
+	if x != nil {
+		if x, ok := x.By.(*LookupRequest_Position); ok {
+			return x.Position
+		}
+	}
+	return 0
+}
+
+func (x *LookupRequest) GetPlace() *Place {
+	if x != nil {
+		if x, ok := x.By.(*LookupRequest_Place); ok {
+			return x.Place
+		}
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *LookupRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type isLookupRequest_By interface {
+	isLookupRequest_By()
+}
+
+type LookupRequest_Id struct {
+	Id string `protobuf:"bytes,3,opt,name=id,proto3,oneof"`
+}
+
+type LookupRequest_Key struct {
+	// One of the message's keys, or its ordering key.
+	Key string `protobuf:"bytes,4,opt,name=key,proto3,oneof"`
+}
+
+type LookupRequest_Position struct {
+	Position uint64 `protobuf:"varint,5,opt,name=position,proto3,oneof"`
+}
+
+type LookupRequest_Place struct {
+	Place *Place `protobuf:"bytes,6,opt,name=place,proto3,oneof"`
+}
+
+func (*LookupRequest_Id) isLookupRequest_By() {}
+
+func (*LookupRequest_Key) isLookupRequest_By() {}
+
+func (*LookupRequest_Position) isLookupRequest_By() {}
+
+func (*LookupRequest_Place) isLookupRequest_By() {}
+
+type Place struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         uint32                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Place) Reset() {
+	*x = Place{}
+	mi := &file_silt_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Place) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Place) ProtoMessage() {}
+
+func (x *Place) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Place.ProtoReflect.Descriptor instead.
+func (*Place) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Place) GetQueue() uint32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Place) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type LookupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By queue, then by offset; messages that are not due yet come last.
+	Found []*Found `protobuf:"bytes,1,rep,name=found,proto3" json:"found,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupResponse) Reset() {
+	*x = LookupResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupResponse) ProtoMessage() {}
+
+func (x *LookupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
+func (*LookupResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *LookupResponse) GetFound() []*Found {
+	if x != nil {
+		return x.Found
+	}
+	return nil
+}
+
+func (x *LookupResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type Found struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Topic   string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Message *StoredMessage         `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// By group name.
+	Fates []*Fate `protobuf:"bytes,3,rep,name=fates,proto3" json:"fates,omitempty"`
+	// Set for a message that is not due yet. It has no queue, offset, position or fates.
+	RecallHandle  string `protobuf:"bytes,4,opt,name=recall_handle,json=recallHandle,proto3" json:"recall_handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Found) Reset() {
+	*x = Found{}
+	mi := &file_silt_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Found) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Found) ProtoMessage() {}
+
+func (x *Found) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Found.ProtoReflect.Descriptor instead.
+func (*Found) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Found) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Found) GetMessage() *StoredMessage {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *Found) GetFates() []*Fate {
+	if x != nil {
+		return x.Fates
+	}
+	return nil
+}
+
+func (x *Found) GetRecallHandle() string {
+	if x != nil {
+		return x.RecallHandle
+	}
+	return ""
+}
+
+// Fate is what became of a message in one group.
+type Fate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	State Fate_State             `protobuf:"varint,2,opt,name=state,proto3,enum=silt.v1.Fate_State" json:"state,omitempty"`
+	// Deliveries so far, while it is unsettled.
+	Attempts      uint32 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fate) Reset() {
+	*x = Fate{}
+	mi := &file_silt_v1_admin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fate) ProtoMessage() {}
+
+func (x *Fate) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fate.ProtoReflect.Descriptor instead.
+func (*Fate) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Fate) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Fate) GetState() Fate_State {
+	if x != nil {
+		return x.State
+	}
+	return Fate_STATE_UNSPECIFIED
+}
+
+func (x *Fate) GetAttempts() uint32 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+type ListStuckRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group     string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	// 100 by default, 1,000 at most. A page also ends at about 2 MiB.
+	PageSize      uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStuckRequest) Reset() {
+	*x = ListStuckRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStuckRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStuckRequest) ProtoMessage() {}
+
+func (x *ListStuckRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStuckRequest.ProtoReflect.Descriptor instead.
+func (*ListStuckRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ListStuckRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListStuckRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ListStuckRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListStuckRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListStuckRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListStuckResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stuck         []*Stuck               `protobuf:"bytes,1,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStuckResponse) Reset() {
+	*x = ListStuckResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStuckResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStuckResponse) ProtoMessage() {}
+
+func (x *ListStuckResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStuckResponse.ProtoReflect.Descriptor instead.
+func (*ListStuckResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ListStuckResponse) GetStuck() []*Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
+func (x *ListStuckResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type Stuck struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Message       *StoredMessage         `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
+	Cause         Cause                  `protobuf:"varint,2,opt,name=cause,proto3,enum=silt.v1.Cause" json:"cause,omitempty"`
+	Error         string                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stuck) Reset() {
+	*x = Stuck{}
+	mi := &file_silt_v1_admin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stuck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stuck) ProtoMessage() {}
+
+func (x *Stuck) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
+func (*Stuck) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Stuck) GetMessage() *StoredMessage {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *Stuck) GetCause() Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Cause_CAUSE_UNSPECIFIED
+}
+
+func (x *Stuck) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type ListTransactionsRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Namespace  string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic      string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	OnlyParked bool                   `protobuf:"varint,3,opt,name=only_parked,json=onlyParked,proto3" json:"only_parked,omitempty"`
+	// 100 by default, 1,000 at most. A page also ends at about 2 MiB.
+	PageSize      uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTransactionsRequest) Reset() {
+	*x = ListTransactionsRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTransactionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTransactionsRequest) ProtoMessage() {}
+
+func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
+func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ListTransactionsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListTransactionsRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ListTransactionsRequest) GetOnlyParked() bool {
+	if x != nil {
+		return x.OnlyParked
+	}
+	return false
+}
+
+func (x *ListTransactionsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTransactionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListTransactionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By producer group, oldest first.
+	Transactions  []*Transaction `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	NextPageToken string         `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTransactionsResponse) Reset() {
+	*x = ListTransactionsResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTransactionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTransactionsResponse) ProtoMessage() {}
+
+func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
+func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+func (x *ListTransactionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type Transaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its receipt names the transaction, and its attempt counts the checks.
+	Message       *StoredMessage `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
+	ProducerGroup string         `protobuf:"bytes,2,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
+	Parked        bool           `protobuf:"varint,3,opt,name=parked,proto3" json:"parked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transaction) Reset() {
+	*x = Transaction{}
+	mi := &file_silt_v1_admin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transaction) ProtoMessage() {}
+
+func (x *Transaction) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
+func (*Transaction) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Transaction) GetMessage() *StoredMessage {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *Transaction) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
+func (x *Transaction) GetParked() bool {
+	if x != nil {
+		return x.Parked
+	}
+	return false
+}
+
+type ListDeadLettersRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group     string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	// 100 by default, 1,000 at most. A page also ends at about 2 MiB.
+	PageSize      uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeadLettersRequest) Reset() {
+	*x = ListDeadLettersRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeadLettersRequest) ProtoMessage() {}
+
+func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListDeadLettersRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListDeadLettersRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ListDeadLettersRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListDeadLettersRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDeadLettersRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListDeadLettersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their queues and offsets are those of the dead-letter topic.
+	Messages      []*StoredMessage `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	NextPageToken string           `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeadLettersResponse) Reset() {
+	*x = ListDeadLettersResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeadLettersResponse) ProtoMessage() {}
+
+func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListDeadLettersResponse) GetMessages() []*StoredMessage {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *ListDeadLettersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type RedriveDeadLettersRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group     string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	// Only the messages with these ids. Give ids or all.
+	Ids           []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	All           bool     `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedriveDeadLettersRequest) Reset() {
+	*x = RedriveDeadLettersRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedriveDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedriveDeadLettersRequest) ProtoMessage() {}
+
+func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *RedriveDeadLettersRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RedriveDeadLettersRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *RedriveDeadLettersRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RedriveDeadLettersRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *RedriveDeadLettersRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type RedriveDeadLettersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Redriven      uint64                 `protobuf:"varint,1,opt,name=redriven,proto3" json:"redriven,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedriveDeadLettersResponse) Reset() {
+	*x = RedriveDeadLettersResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedriveDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedriveDeadLettersResponse) ProtoMessage() {}
+
+func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *RedriveDeadLettersResponse) GetRedriven() uint64 {
+	if x != nil {
+		return x.Redriven
+	}
+	return 0
+}
+
+type PurgeDeadLettersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group         string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	Ids           []string               `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	All           bool                   `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeDeadLettersRequest) Reset() {
+	*x = PurgeDeadLettersRequest{}
+	mi := &file_silt_v1_admin_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeDeadLettersRequest) ProtoMessage() {}
+
+func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *PurgeDeadLettersRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PurgeDeadLettersRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *PurgeDeadLettersRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *PurgeDeadLettersRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *PurgeDeadLettersRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type PurgeDeadLettersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Purged        uint64                 `protobuf:"varint,1,opt,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeDeadLettersResponse) Reset() {
+	*x = PurgeDeadLettersResponse{}
+	mi := &file_silt_v1_admin_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeDeadLettersResponse) ProtoMessage() {}
+
+func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_admin_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *PurgeDeadLettersResponse) GetPurged() uint64 {
+	if x != nil {
+		return x.Purged
+	}
+	return 0
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1503,7 +3152,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_silt_v1_admin_proto_msgTypes[25]
+	mi := &file_silt_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +3164,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_admin_proto_msgTypes[25]
+	mi := &file_silt_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +3177,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 type GetStatusResponse struct {
@@ -1556,7 +3205,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_silt_v1_admin_proto_msgTypes[26]
+	mi := &file_silt_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +3217,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_admin_proto_msgTypes[26]
+	mi := &file_silt_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +3230,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetStatusResponse) GetDurability() string {
@@ -1655,7 +3304,7 @@ type OffloadRequest struct {
 
 func (x *OffloadRequest) Reset() {
 	*x = OffloadRequest{}
-	mi := &file_silt_v1_admin_proto_msgTypes[27]
+	mi := &file_silt_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +3316,7 @@ func (x *OffloadRequest) String() string {
 func (*OffloadRequest) ProtoMessage() {}
 
 func (x *OffloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_admin_proto_msgTypes[27]
+	mi := &file_silt_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +3329,7 @@ func (x *OffloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffloadRequest.ProtoReflect.Descriptor instead.
 func (*OffloadRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 type OffloadResponse struct {
@@ -1691,7 +3340,7 @@ type OffloadResponse struct {
 
 func (x *OffloadResponse) Reset() {
 	*x = OffloadResponse{}
-	mi := &file_silt_v1_admin_proto_msgTypes[28]
+	mi := &file_silt_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +3352,7 @@ func (x *OffloadResponse) String() string {
 func (*OffloadResponse) ProtoMessage() {}
 
 func (x *OffloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_admin_proto_msgTypes[28]
+	mi := &file_silt_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,20 +3365,33 @@ func (x *OffloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffloadResponse.ProtoReflect.Descriptor instead.
 func (*OffloadResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_silt_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 var File_silt_v1_admin_proto protoreflect.FileDescriptor
 
 const file_silt_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x13silt/v1/admin.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\x01\n" +
+	"\x13silt/v1/admin.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15silt/v1/message.proto\x1a\x13silt/v1/queue.proto\"\xaa\x04\n" +
 	"\rTopicSettings\x127\n" +
 	"\tretention\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tretention\x122\n" +
 	"\amax_age\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06maxAge\x12 \n" +
-	"\tmax_bytes\x18\x03 \x01(\x04H\x00R\bmaxBytes\x88\x01\x01B\f\n" +
+	"\tmax_bytes\x18\x03 \x01(\x04H\x00R\bmaxBytes\x88\x01\x01\x12+\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\"\n" +
 	"\n" +
-	"_max_bytes\"\x95\x02\n" +
+	"max_length\x18\x05 \x01(\x04H\x01R\tmaxLength\x88\x01\x01\x12-\n" +
+	"\boverflow\x18\x06 \x01(\x0e2\x11.silt.v1.OverflowR\boverflow\x12<\n" +
+	"\fdedup_window\x18\a \x01(\v2\x19.google.protobuf.DurationR\vdedupWindow\x12:\n" +
+	"\vcheck_after\x18\b \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"checkAfter\x12@\n" +
+	"\x0echeck_interval\x18\t \x01(\v2\x19.google.protobuf.DurationR\rcheckInterval\x12\"\n" +
+	"\n" +
+	"max_checks\x18\n" +
+	" \x01(\rH\x02R\tmaxChecks\x88\x01\x01B\f\n" +
+	"\n" +
+	"_max_bytesB\r\n" +
+	"\v_max_lengthB\r\n" +
+	"\v_max_checks\"\xac\x03\n" +
 	"\x05Topic\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -1738,12 +3400,20 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\x06queues\x18\x05 \x03(\v2\x0e.silt.v1.QueueR\x06queues\x12\x1a\n" +
 	"\bmessages\x18\x06 \x01(\x04R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\a \x01(\x04R\x05bytes\x12\x16\n" +
-	"\x06groups\x18\b \x01(\rR\x06groups\"_\n" +
+	"\x06groups\x18\b \x01(\rR\x06groups\x12\x1d\n" +
+	"\n" +
+	"key_queues\x18\t \x01(\rR\tkeyQueues\x12\x18\n" +
+	"\adelayed\x18\n" +
+	" \x01(\x04R\adelayed\x12+\n" +
+	"\x11open_transactions\x18\v \x01(\x04R\x10openTransactions\x12/\n" +
+	"\x13parked_transactions\x18\f \x01(\x04R\x12parkedTransactions\"\x93\x01\n" +
 	"\x05Queue\x12!\n" +
 	"\fstart_offset\x18\x01 \x01(\x04R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x02 \x01(\x04R\tendOffset\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\x92\x01\n" +
+	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\x12\x16\n" +
+	"\x06number\x18\x04 \x01(\rR\x06number\x12\x1a\n" +
+	"\bpriority\x18\x05 \x01(\rR\bpriority\"\x92\x01\n" +
 	"\x12CreateTopicRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -1755,11 +3425,12 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"8\n" +
 	"\x10GetTopicResponse\x12$\n" +
-	"\x05topic\x18\x01 \x01(\v2\x0e.silt.v1.TopicR\x05topic\"z\n" +
+	"\x05topic\x18\x01 \x01(\v2\x0e.silt.v1.TopicR\x05topic\"\x92\x01\n" +
 	"\x12UpdateTopicRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
-	"\bsettings\x18\x03 \x01(\v2\x16.silt.v1.TopicSettingsR\bsettings\";\n" +
+	"\bsettings\x18\x03 \x01(\v2\x16.silt.v1.TopicSettingsR\bsettings\x12\x16\n" +
+	"\x06queues\x18\x04 \x01(\rR\x06queues\";\n" +
 	"\x13UpdateTopicResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.silt.v1.TopicR\x05topic\"\x85\x01\n" +
 	"\x11ListTopicsRequest\x12\x1c\n" +
@@ -1774,9 +3445,29 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\x12DeleteTopicRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteTopicResponse\"@\n" +
+	"\x13DeleteTopicResponse\"\x83\x05\n" +
 	"\rGroupSettings\x12/\n" +
-	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"\xc0\x02\n" +
+	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12'\n" +
+	"\x06filter\x18\x02 \x01(\v2\x0f.silt.v1.FilterR\x06filter\x12\x1d\n" +
+	"\aordered\x18\x03 \x01(\bH\x00R\aordered\x88\x01\x01\x12&\n" +
+	"\fmax_attempts\x18\x04 \x01(\rH\x01R\vmaxAttempts\x88\x01\x01\x123\n" +
+	"\abackoff\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12:\n" +
+	"\vmax_backoff\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"maxBackoff\x12/\n" +
+	"\x11dead_letter_topic\x18\a \x01(\tH\x02R\x0fdeadLetterTopic\x88\x01\x01\x123\n" +
+	"\x13dead_letter_ordered\x18\b \x01(\bH\x03R\x11deadLetterOrdered\x88\x01\x01\x123\n" +
+	"\x13dead_letter_dropped\x18\t \x01(\bH\x04R\x11deadLetterDropped\x88\x01\x01\x12\x1b\n" +
+	"\x06paused\x18\n" +
+	" \x01(\bH\x05R\x06paused\x88\x01\x01\x12:\n" +
+	"\vidle_expiry\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"idleExpiryB\n" +
+	"\n" +
+	"\b_orderedB\x0f\n" +
+	"\r_max_attemptsB\x14\n" +
+	"\x12_dead_letter_topicB\x16\n" +
+	"\x14_dead_letter_orderedB\x16\n" +
+	"\x14_dead_letter_droppedB\t\n" +
+	"\a_paused\"\xb3\x03\n" +
 	"\x05Group\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
@@ -1789,7 +3480,11 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\vacked_below\x18\t \x03(\x04R\n" +
 	"ackedBelow\x12 \n" +
 	"\vdeliverable\x18\n" +
-	" \x01(\x04R\vdeliverable\"\xb1\x01\n" +
+	" \x01(\x04R\vdeliverable\x12\x1c\n" +
+	"\tuncounted\x18\v \x01(\x04R\tuncounted\x12\x1a\n" +
+	"\bretrying\x18\f \x01(\x04R\bretrying\x12\x14\n" +
+	"\x05stuck\x18\r \x01(\x04R\x05stuck\x12!\n" +
+	"\fpinned_bytes\x18\x0e \x01(\x04R\vpinnedBytes\"\xb1\x01\n" +
 	"\x12CreateGroupRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
@@ -1825,7 +3520,112 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteGroupResponse\"\x12\n" +
+	"\x13DeleteGroupResponse\"y\n" +
+	"\vSeekRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
+	"\x02to\x18\x04 \x01(\v2\x12.silt.v1.SelectionR\x02to\"4\n" +
+	"\fSeekResponse\x12$\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.silt.v1.GroupR\x05group\"\xd5\x02\n" +
+	"\rLookupRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x10\n" +
+	"\x02id\x18\x03 \x01(\tH\x00R\x02id\x12\x12\n" +
+	"\x03key\x18\x04 \x01(\tH\x00R\x03key\x12\x1c\n" +
+	"\bposition\x18\x05 \x01(\x04H\x00R\bposition\x12&\n" +
+	"\x05place\x18\x06 \x01(\v2\x0e.silt.v1.PlaceH\x00R\x05place\x120\n" +
+	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x1b\n" +
+	"\tpage_size\x18\t \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\n" +
+	" \x01(\tR\tpageTokenB\x04\n" +
+	"\x02by\"5\n" +
+	"\x05Place\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\"^\n" +
+	"\x0eLookupResponse\x12$\n" +
+	"\x05found\x18\x01 \x03(\v2\x0e.silt.v1.FoundR\x05found\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x99\x01\n" +
+	"\x05Found\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x120\n" +
+	"\amessage\x18\x02 \x01(\v2\x16.silt.v1.StoredMessageR\amessage\x12#\n" +
+	"\x05fates\x18\x03 \x03(\v2\r.silt.v1.FateR\x05fates\x12#\n" +
+	"\rrecall_handle\x18\x04 \x01(\tR\frecallHandle\"\xd8\x02\n" +
+	"\x04Fate\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12)\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x13.silt.v1.Fate.StateR\x05state\x12\x1a\n" +
+	"\battempts\x18\x03 \x01(\rR\battempts\"\xf2\x01\n" +
+	"\x05State\x12\x15\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rSTATE_WAITING\x10\x01\x12\x10\n" +
+	"\fSTATE_LEASED\x10\x02\x12\x12\n" +
+	"\x0eSTATE_RETRYING\x10\x03\x12\x0f\n" +
+	"\vSTATE_STUCK\x10\x04\x12\x0f\n" +
+	"\vSTATE_ACKED\x10\x05\x12\x17\n" +
+	"\x13STATE_DEAD_LETTERED\x10\x06\x12\x11\n" +
+	"\rSTATE_EXPIRED\x10\a\x12\x11\n" +
+	"\rSTATE_DROPPED\x10\b\x12\x12\n" +
+	"\x0eSTATE_FILTERED\x10\t\x12\x11\n" +
+	"\rSTATE_SKIPPED\x10\n" +
+	"\x12\x11\n" +
+	"\rSTATE_SETTLED\x10\v\"\x98\x01\n" +
+	"\x10ListStuckRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"a\n" +
+	"\x11ListStuckResponse\x12$\n" +
+	"\x05stuck\x18\x01 \x03(\v2\x0e.silt.v1.StuckR\x05stuck\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"u\n" +
+	"\x05Stuck\x120\n" +
+	"\amessage\x18\x01 \x01(\v2\x16.silt.v1.StoredMessageR\amessage\x12$\n" +
+	"\x05cause\x18\x02 \x01(\x0e2\x0e.silt.v1.CauseR\x05cause\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\xaa\x01\n" +
+	"\x17ListTransactionsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1f\n" +
+	"\vonly_parked\x18\x03 \x01(\bR\n" +
+	"onlyParked\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"|\n" +
+	"\x18ListTransactionsResponse\x128\n" +
+	"\ftransactions\x18\x01 \x03(\v2\x14.silt.v1.TransactionR\ftransactions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n" +
+	"\vTransaction\x120\n" +
+	"\amessage\x18\x01 \x01(\v2\x16.silt.v1.StoredMessageR\amessage\x12%\n" +
+	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x16\n" +
+	"\x06parked\x18\x03 \x01(\bR\x06parked\"\x9e\x01\n" +
+	"\x16ListDeadLettersRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"u\n" +
+	"\x17ListDeadLettersResponse\x122\n" +
+	"\bmessages\x18\x01 \x03(\v2\x16.silt.v1.StoredMessageR\bmessages\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x89\x01\n" +
+	"\x19RedriveDeadLettersRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\x12\x10\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\"8\n" +
+	"\x1aRedriveDeadLettersResponse\x12\x1a\n" +
+	"\bredriven\x18\x01 \x01(\x04R\bredriven\"\x87\x01\n" +
+	"\x17PurgeDeadLettersRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\x12\x10\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\"2\n" +
+	"\x18PurgeDeadLettersResponse\x12\x16\n" +
+	"\x06purged\x18\x01 \x01(\x04R\x06purged\"\x12\n" +
 	"\x10GetStatusRequest\"\xd6\x02\n" +
 	"\x11GetStatusResponse\x12\x1e\n" +
 	"\n" +
@@ -1842,7 +3642,12 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\x0foffload_problem\x18\b \x01(\tR\x0eoffloadProblem\x12!\n" +
 	"\fstorage_full\x18\t \x01(\bR\vstorageFull\"\x10\n" +
 	"\x0eOffloadRequest\"\x11\n" +
-	"\x0fOffloadResponse2\xdc\x06\n" +
+	"\x0fOffloadResponse*S\n" +
+	"\bOverflow\x12\x18\n" +
+	"\x14OVERFLOW_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fOVERFLOW_REFUSE\x10\x01\x12\x18\n" +
+	"\x14OVERFLOW_DROP_OLDEST\x10\x022\xf7\n" +
+	"\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.silt.v1.CreateTopicRequest\x1a\x1c.silt.v1.CreateTopicResponse\x12?\n" +
 	"\bGetTopic\x12\x18.silt.v1.GetTopicRequest\x1a\x19.silt.v1.GetTopicResponse\x12H\n" +
@@ -1855,7 +3660,14 @@ const file_silt_v1_admin_proto_rawDesc = "" +
 	"\vUpdateGroup\x12\x1b.silt.v1.UpdateGroupRequest\x1a\x1c.silt.v1.UpdateGroupResponse\x12E\n" +
 	"\n" +
 	"ListGroups\x12\x1a.silt.v1.ListGroupsRequest\x1a\x1b.silt.v1.ListGroupsResponse\x12H\n" +
-	"\vDeleteGroup\x12\x1b.silt.v1.DeleteGroupRequest\x1a\x1c.silt.v1.DeleteGroupResponse\x12B\n" +
+	"\vDeleteGroup\x12\x1b.silt.v1.DeleteGroupRequest\x1a\x1c.silt.v1.DeleteGroupResponse\x123\n" +
+	"\x04Seek\x12\x14.silt.v1.SeekRequest\x1a\x15.silt.v1.SeekResponse\x129\n" +
+	"\x06Lookup\x12\x16.silt.v1.LookupRequest\x1a\x17.silt.v1.LookupResponse\x12B\n" +
+	"\tListStuck\x12\x19.silt.v1.ListStuckRequest\x1a\x1a.silt.v1.ListStuckResponse\x12W\n" +
+	"\x10ListTransactions\x12 .silt.v1.ListTransactionsRequest\x1a!.silt.v1.ListTransactionsResponse\x12T\n" +
+	"\x0fListDeadLetters\x12\x1f.silt.v1.ListDeadLettersRequest\x1a .silt.v1.ListDeadLettersResponse\x12]\n" +
+	"\x12RedriveDeadLetters\x12\".silt.v1.RedriveDeadLettersRequest\x1a#.silt.v1.RedriveDeadLettersResponse\x12W\n" +
+	"\x10PurgeDeadLetters\x12 .silt.v1.PurgeDeadLettersRequest\x1a!.silt.v1.PurgeDeadLettersResponse\x12B\n" +
 	"\tGetStatus\x12\x19.silt.v1.GetStatusRequest\x1a\x1a.silt.v1.GetStatusResponse\x12<\n" +
 	"\aOffload\x12\x17.silt.v1.OffloadRequest\x1a\x18.silt.v1.OffloadResponseB-Z+github.com/siltmq/silt/proto/silt/v1;siltv1b\x06proto3"
 
@@ -1871,90 +3683,154 @@ func file_silt_v1_admin_proto_rawDescGZIP() []byte {
 	return file_silt_v1_admin_proto_rawDescData
 }
 
-var file_silt_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_silt_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_silt_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_silt_v1_admin_proto_goTypes = []any{
-	(*TopicSettings)(nil),         // 0: silt.v1.TopicSettings
-	(*Topic)(nil),                 // 1: silt.v1.Topic
-	(*Queue)(nil),                 // 2: silt.v1.Queue
-	(*CreateTopicRequest)(nil),    // 3: silt.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),   // 4: silt.v1.CreateTopicResponse
-	(*GetTopicRequest)(nil),       // 5: silt.v1.GetTopicRequest
-	(*GetTopicResponse)(nil),      // 6: silt.v1.GetTopicResponse
-	(*UpdateTopicRequest)(nil),    // 7: silt.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),   // 8: silt.v1.UpdateTopicResponse
-	(*ListTopicsRequest)(nil),     // 9: silt.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),    // 10: silt.v1.ListTopicsResponse
-	(*DeleteTopicRequest)(nil),    // 11: silt.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),   // 12: silt.v1.DeleteTopicResponse
-	(*GroupSettings)(nil),         // 13: silt.v1.GroupSettings
-	(*Group)(nil),                 // 14: silt.v1.Group
-	(*CreateGroupRequest)(nil),    // 15: silt.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),   // 16: silt.v1.CreateGroupResponse
-	(*GetGroupRequest)(nil),       // 17: silt.v1.GetGroupRequest
-	(*GetGroupResponse)(nil),      // 18: silt.v1.GetGroupResponse
-	(*UpdateGroupRequest)(nil),    // 19: silt.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),   // 20: silt.v1.UpdateGroupResponse
-	(*ListGroupsRequest)(nil),     // 21: silt.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 22: silt.v1.ListGroupsResponse
-	(*DeleteGroupRequest)(nil),    // 23: silt.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 24: silt.v1.DeleteGroupResponse
-	(*GetStatusRequest)(nil),      // 25: silt.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 26: silt.v1.GetStatusResponse
-	(*OffloadRequest)(nil),        // 27: silt.v1.OffloadRequest
-	(*OffloadResponse)(nil),       // 28: silt.v1.OffloadResponse
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(Overflow)(0),                      // 0: silt.v1.Overflow
+	(Fate_State)(0),                    // 1: silt.v1.Fate.State
+	(*TopicSettings)(nil),              // 2: silt.v1.TopicSettings
+	(*Topic)(nil),                      // 3: silt.v1.Topic
+	(*Queue)(nil),                      // 4: silt.v1.Queue
+	(*CreateTopicRequest)(nil),         // 5: silt.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),        // 6: silt.v1.CreateTopicResponse
+	(*GetTopicRequest)(nil),            // 7: silt.v1.GetTopicRequest
+	(*GetTopicResponse)(nil),           // 8: silt.v1.GetTopicResponse
+	(*UpdateTopicRequest)(nil),         // 9: silt.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),        // 10: silt.v1.UpdateTopicResponse
+	(*ListTopicsRequest)(nil),          // 11: silt.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),         // 12: silt.v1.ListTopicsResponse
+	(*DeleteTopicRequest)(nil),         // 13: silt.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 14: silt.v1.DeleteTopicResponse
+	(*GroupSettings)(nil),              // 15: silt.v1.GroupSettings
+	(*Group)(nil),                      // 16: silt.v1.Group
+	(*CreateGroupRequest)(nil),         // 17: silt.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 18: silt.v1.CreateGroupResponse
+	(*GetGroupRequest)(nil),            // 19: silt.v1.GetGroupRequest
+	(*GetGroupResponse)(nil),           // 20: silt.v1.GetGroupResponse
+	(*UpdateGroupRequest)(nil),         // 21: silt.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 22: silt.v1.UpdateGroupResponse
+	(*ListGroupsRequest)(nil),          // 23: silt.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 24: silt.v1.ListGroupsResponse
+	(*DeleteGroupRequest)(nil),         // 25: silt.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 26: silt.v1.DeleteGroupResponse
+	(*SeekRequest)(nil),                // 27: silt.v1.SeekRequest
+	(*SeekResponse)(nil),               // 28: silt.v1.SeekResponse
+	(*LookupRequest)(nil),              // 29: silt.v1.LookupRequest
+	(*Place)(nil),                      // 30: silt.v1.Place
+	(*LookupResponse)(nil),             // 31: silt.v1.LookupResponse
+	(*Found)(nil),                      // 32: silt.v1.Found
+	(*Fate)(nil),                       // 33: silt.v1.Fate
+	(*ListStuckRequest)(nil),           // 34: silt.v1.ListStuckRequest
+	(*ListStuckResponse)(nil),          // 35: silt.v1.ListStuckResponse
+	(*Stuck)(nil),                      // 36: silt.v1.Stuck
+	(*ListTransactionsRequest)(nil),    // 37: silt.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil),   // 38: silt.v1.ListTransactionsResponse
+	(*Transaction)(nil),                // 39: silt.v1.Transaction
+	(*ListDeadLettersRequest)(nil),     // 40: silt.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 41: silt.v1.ListDeadLettersResponse
+	(*RedriveDeadLettersRequest)(nil),  // 42: silt.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 43: silt.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 44: silt.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 45: silt.v1.PurgeDeadLettersResponse
+	(*GetStatusRequest)(nil),           // 46: silt.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),          // 47: silt.v1.GetStatusResponse
+	(*OffloadRequest)(nil),             // 48: silt.v1.OffloadRequest
+	(*OffloadResponse)(nil),            // 49: silt.v1.OffloadResponse
+	(*durationpb.Duration)(nil),        // 50: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 51: google.protobuf.Timestamp
+	(*Filter)(nil),                     // 52: silt.v1.Filter
+	(*Selection)(nil),                  // 53: silt.v1.Selection
+	(*StoredMessage)(nil),              // 54: silt.v1.StoredMessage
+	(Cause)(0),                         // 55: silt.v1.Cause
 }
 var file_silt_v1_admin_proto_depIdxs = []int32{
-	29, // 0: silt.v1.TopicSettings.retention:type_name -> google.protobuf.Duration
-	29, // 1: silt.v1.TopicSettings.max_age:type_name -> google.protobuf.Duration
-	0,  // 2: silt.v1.Topic.settings:type_name -> silt.v1.TopicSettings
-	30, // 3: silt.v1.Topic.created:type_name -> google.protobuf.Timestamp
-	2,  // 4: silt.v1.Topic.queues:type_name -> silt.v1.Queue
-	0,  // 5: silt.v1.CreateTopicRequest.settings:type_name -> silt.v1.TopicSettings
-	1,  // 6: silt.v1.CreateTopicResponse.topic:type_name -> silt.v1.Topic
-	1,  // 7: silt.v1.GetTopicResponse.topic:type_name -> silt.v1.Topic
-	0,  // 8: silt.v1.UpdateTopicRequest.settings:type_name -> silt.v1.TopicSettings
-	1,  // 9: silt.v1.UpdateTopicResponse.topic:type_name -> silt.v1.Topic
-	1,  // 10: silt.v1.ListTopicsResponse.topics:type_name -> silt.v1.Topic
-	29, // 11: silt.v1.GroupSettings.lease:type_name -> google.protobuf.Duration
-	13, // 12: silt.v1.Group.settings:type_name -> silt.v1.GroupSettings
-	30, // 13: silt.v1.Group.created:type_name -> google.protobuf.Timestamp
-	13, // 14: silt.v1.CreateGroupRequest.settings:type_name -> silt.v1.GroupSettings
-	14, // 15: silt.v1.CreateGroupResponse.group:type_name -> silt.v1.Group
-	14, // 16: silt.v1.GetGroupResponse.group:type_name -> silt.v1.Group
-	13, // 17: silt.v1.UpdateGroupRequest.settings:type_name -> silt.v1.GroupSettings
-	14, // 18: silt.v1.UpdateGroupResponse.group:type_name -> silt.v1.Group
-	14, // 19: silt.v1.ListGroupsResponse.groups:type_name -> silt.v1.Group
-	3,  // 20: silt.v1.AdminService.CreateTopic:input_type -> silt.v1.CreateTopicRequest
-	5,  // 21: silt.v1.AdminService.GetTopic:input_type -> silt.v1.GetTopicRequest
-	7,  // 22: silt.v1.AdminService.UpdateTopic:input_type -> silt.v1.UpdateTopicRequest
-	9,  // 23: silt.v1.AdminService.ListTopics:input_type -> silt.v1.ListTopicsRequest
-	11, // 24: silt.v1.AdminService.DeleteTopic:input_type -> silt.v1.DeleteTopicRequest
-	15, // 25: silt.v1.AdminService.CreateGroup:input_type -> silt.v1.CreateGroupRequest
-	17, // 26: silt.v1.AdminService.GetGroup:input_type -> silt.v1.GetGroupRequest
-	19, // 27: silt.v1.AdminService.UpdateGroup:input_type -> silt.v1.UpdateGroupRequest
-	21, // 28: silt.v1.AdminService.ListGroups:input_type -> silt.v1.ListGroupsRequest
-	23, // 29: silt.v1.AdminService.DeleteGroup:input_type -> silt.v1.DeleteGroupRequest
-	25, // 30: silt.v1.AdminService.GetStatus:input_type -> silt.v1.GetStatusRequest
-	27, // 31: silt.v1.AdminService.Offload:input_type -> silt.v1.OffloadRequest
-	4,  // 32: silt.v1.AdminService.CreateTopic:output_type -> silt.v1.CreateTopicResponse
-	6,  // 33: silt.v1.AdminService.GetTopic:output_type -> silt.v1.GetTopicResponse
-	8,  // 34: silt.v1.AdminService.UpdateTopic:output_type -> silt.v1.UpdateTopicResponse
-	10, // 35: silt.v1.AdminService.ListTopics:output_type -> silt.v1.ListTopicsResponse
-	12, // 36: silt.v1.AdminService.DeleteTopic:output_type -> silt.v1.DeleteTopicResponse
-	16, // 37: silt.v1.AdminService.CreateGroup:output_type -> silt.v1.CreateGroupResponse
-	18, // 38: silt.v1.AdminService.GetGroup:output_type -> silt.v1.GetGroupResponse
-	20, // 39: silt.v1.AdminService.UpdateGroup:output_type -> silt.v1.UpdateGroupResponse
-	22, // 40: silt.v1.AdminService.ListGroups:output_type -> silt.v1.ListGroupsResponse
-	24, // 41: silt.v1.AdminService.DeleteGroup:output_type -> silt.v1.DeleteGroupResponse
-	26, // 42: silt.v1.AdminService.GetStatus:output_type -> silt.v1.GetStatusResponse
-	28, // 43: silt.v1.AdminService.Offload:output_type -> silt.v1.OffloadResponse
-	32, // [32:44] is the sub-list for method output_type
-	20, // [20:32] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	50, // 0: silt.v1.TopicSettings.retention:type_name -> google.protobuf.Duration
+	50, // 1: silt.v1.TopicSettings.max_age:type_name -> google.protobuf.Duration
+	50, // 2: silt.v1.TopicSettings.ttl:type_name -> google.protobuf.Duration
+	0,  // 3: silt.v1.TopicSettings.overflow:type_name -> silt.v1.Overflow
+	50, // 4: silt.v1.TopicSettings.dedup_window:type_name -> google.protobuf.Duration
+	50, // 5: silt.v1.TopicSettings.check_after:type_name -> google.protobuf.Duration
+	50, // 6: silt.v1.TopicSettings.check_interval:type_name -> google.protobuf.Duration
+	2,  // 7: silt.v1.Topic.settings:type_name -> silt.v1.TopicSettings
+	51, // 8: silt.v1.Topic.created:type_name -> google.protobuf.Timestamp
+	4,  // 9: silt.v1.Topic.queues:type_name -> silt.v1.Queue
+	2,  // 10: silt.v1.CreateTopicRequest.settings:type_name -> silt.v1.TopicSettings
+	3,  // 11: silt.v1.CreateTopicResponse.topic:type_name -> silt.v1.Topic
+	3,  // 12: silt.v1.GetTopicResponse.topic:type_name -> silt.v1.Topic
+	2,  // 13: silt.v1.UpdateTopicRequest.settings:type_name -> silt.v1.TopicSettings
+	3,  // 14: silt.v1.UpdateTopicResponse.topic:type_name -> silt.v1.Topic
+	3,  // 15: silt.v1.ListTopicsResponse.topics:type_name -> silt.v1.Topic
+	50, // 16: silt.v1.GroupSettings.lease:type_name -> google.protobuf.Duration
+	52, // 17: silt.v1.GroupSettings.filter:type_name -> silt.v1.Filter
+	50, // 18: silt.v1.GroupSettings.backoff:type_name -> google.protobuf.Duration
+	50, // 19: silt.v1.GroupSettings.max_backoff:type_name -> google.protobuf.Duration
+	50, // 20: silt.v1.GroupSettings.idle_expiry:type_name -> google.protobuf.Duration
+	15, // 21: silt.v1.Group.settings:type_name -> silt.v1.GroupSettings
+	51, // 22: silt.v1.Group.created:type_name -> google.protobuf.Timestamp
+	15, // 23: silt.v1.CreateGroupRequest.settings:type_name -> silt.v1.GroupSettings
+	16, // 24: silt.v1.CreateGroupResponse.group:type_name -> silt.v1.Group
+	16, // 25: silt.v1.GetGroupResponse.group:type_name -> silt.v1.Group
+	15, // 26: silt.v1.UpdateGroupRequest.settings:type_name -> silt.v1.GroupSettings
+	16, // 27: silt.v1.UpdateGroupResponse.group:type_name -> silt.v1.Group
+	16, // 28: silt.v1.ListGroupsResponse.groups:type_name -> silt.v1.Group
+	53, // 29: silt.v1.SeekRequest.to:type_name -> silt.v1.Selection
+	16, // 30: silt.v1.SeekResponse.group:type_name -> silt.v1.Group
+	30, // 31: silt.v1.LookupRequest.place:type_name -> silt.v1.Place
+	51, // 32: silt.v1.LookupRequest.since:type_name -> google.protobuf.Timestamp
+	51, // 33: silt.v1.LookupRequest.until:type_name -> google.protobuf.Timestamp
+	32, // 34: silt.v1.LookupResponse.found:type_name -> silt.v1.Found
+	54, // 35: silt.v1.Found.message:type_name -> silt.v1.StoredMessage
+	33, // 36: silt.v1.Found.fates:type_name -> silt.v1.Fate
+	1,  // 37: silt.v1.Fate.state:type_name -> silt.v1.Fate.State
+	36, // 38: silt.v1.ListStuckResponse.stuck:type_name -> silt.v1.Stuck
+	54, // 39: silt.v1.Stuck.message:type_name -> silt.v1.StoredMessage
+	55, // 40: silt.v1.Stuck.cause:type_name -> silt.v1.Cause
+	39, // 41: silt.v1.ListTransactionsResponse.transactions:type_name -> silt.v1.Transaction
+	54, // 42: silt.v1.Transaction.message:type_name -> silt.v1.StoredMessage
+	54, // 43: silt.v1.ListDeadLettersResponse.messages:type_name -> silt.v1.StoredMessage
+	5,  // 44: silt.v1.AdminService.CreateTopic:input_type -> silt.v1.CreateTopicRequest
+	7,  // 45: silt.v1.AdminService.GetTopic:input_type -> silt.v1.GetTopicRequest
+	9,  // 46: silt.v1.AdminService.UpdateTopic:input_type -> silt.v1.UpdateTopicRequest
+	11, // 47: silt.v1.AdminService.ListTopics:input_type -> silt.v1.ListTopicsRequest
+	13, // 48: silt.v1.AdminService.DeleteTopic:input_type -> silt.v1.DeleteTopicRequest
+	17, // 49: silt.v1.AdminService.CreateGroup:input_type -> silt.v1.CreateGroupRequest
+	19, // 50: silt.v1.AdminService.GetGroup:input_type -> silt.v1.GetGroupRequest
+	21, // 51: silt.v1.AdminService.UpdateGroup:input_type -> silt.v1.UpdateGroupRequest
+	23, // 52: silt.v1.AdminService.ListGroups:input_type -> silt.v1.ListGroupsRequest
+	25, // 53: silt.v1.AdminService.DeleteGroup:input_type -> silt.v1.DeleteGroupRequest
+	27, // 54: silt.v1.AdminService.Seek:input_type -> silt.v1.SeekRequest
+	29, // 55: silt.v1.AdminService.Lookup:input_type -> silt.v1.LookupRequest
+	34, // 56: silt.v1.AdminService.ListStuck:input_type -> silt.v1.ListStuckRequest
+	37, // 57: silt.v1.AdminService.ListTransactions:input_type -> silt.v1.ListTransactionsRequest
+	40, // 58: silt.v1.AdminService.ListDeadLetters:input_type -> silt.v1.ListDeadLettersRequest
+	42, // 59: silt.v1.AdminService.RedriveDeadLetters:input_type -> silt.v1.RedriveDeadLettersRequest
+	44, // 60: silt.v1.AdminService.PurgeDeadLetters:input_type -> silt.v1.PurgeDeadLettersRequest
+	46, // 61: silt.v1.AdminService.GetStatus:input_type -> silt.v1.GetStatusRequest
+	48, // 62: silt.v1.AdminService.Offload:input_type -> silt.v1.OffloadRequest
+	6,  // 63: silt.v1.AdminService.CreateTopic:output_type -> silt.v1.CreateTopicResponse
+	8,  // 64: silt.v1.AdminService.GetTopic:output_type -> silt.v1.GetTopicResponse
+	10, // 65: silt.v1.AdminService.UpdateTopic:output_type -> silt.v1.UpdateTopicResponse
+	12, // 66: silt.v1.AdminService.ListTopics:output_type -> silt.v1.ListTopicsResponse
+	14, // 67: silt.v1.AdminService.DeleteTopic:output_type -> silt.v1.DeleteTopicResponse
+	18, // 68: silt.v1.AdminService.CreateGroup:output_type -> silt.v1.CreateGroupResponse
+	20, // 69: silt.v1.AdminService.GetGroup:output_type -> silt.v1.GetGroupResponse
+	22, // 70: silt.v1.AdminService.UpdateGroup:output_type -> silt.v1.UpdateGroupResponse
+	24, // 71: silt.v1.AdminService.ListGroups:output_type -> silt.v1.ListGroupsResponse
+	26, // 72: silt.v1.AdminService.DeleteGroup:output_type -> silt.v1.DeleteGroupResponse
+	28, // 73: silt.v1.AdminService.Seek:output_type -> silt.v1.SeekResponse
+	31, // 74: silt.v1.AdminService.Lookup:output_type -> silt.v1.LookupResponse
+	35, // 75: silt.v1.AdminService.ListStuck:output_type -> silt.v1.ListStuckResponse
+	38, // 76: silt.v1.AdminService.ListTransactions:output_type -> silt.v1.ListTransactionsResponse
+	41, // 77: silt.v1.AdminService.ListDeadLetters:output_type -> silt.v1.ListDeadLettersResponse
+	43, // 78: silt.v1.AdminService.RedriveDeadLetters:output_type -> silt.v1.RedriveDeadLettersResponse
+	45, // 79: silt.v1.AdminService.PurgeDeadLetters:output_type -> silt.v1.PurgeDeadLettersResponse
+	47, // 80: silt.v1.AdminService.GetStatus:output_type -> silt.v1.GetStatusResponse
+	49, // 81: silt.v1.AdminService.Offload:output_type -> silt.v1.OffloadResponse
+	63, // [63:82] is the sub-list for method output_type
+	44, // [44:63] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_silt_v1_admin_proto_init() }
@@ -1962,19 +3838,29 @@ func file_silt_v1_admin_proto_init() {
 	if File_silt_v1_admin_proto != nil {
 		return
 	}
+	file_silt_v1_message_proto_init()
+	file_silt_v1_queue_proto_init()
 	file_silt_v1_admin_proto_msgTypes[0].OneofWrappers = []any{}
+	file_silt_v1_admin_proto_msgTypes[13].OneofWrappers = []any{}
+	file_silt_v1_admin_proto_msgTypes[27].OneofWrappers = []any{
+		(*LookupRequest_Id)(nil),
+		(*LookupRequest_Key)(nil),
+		(*LookupRequest_Position)(nil),
+		(*LookupRequest_Place)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_v1_admin_proto_rawDesc), len(file_silt_v1_admin_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   29,
+			NumEnums:      2,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_silt_v1_admin_proto_goTypes,
 		DependencyIndexes: file_silt_v1_admin_proto_depIdxs,
+		EnumInfos:         file_silt_v1_admin_proto_enumTypes,
 		MessageInfos:      file_silt_v1_admin_proto_msgTypes,
 	}.Build()
 	File_silt_v1_admin_proto = out.File

@@ -9,6 +9,7 @@ package siltv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -21,6 +22,69 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// Cause is why a group gave a message up.
+type Cause int32
+
+const (
+	Cause_CAUSE_UNSPECIFIED Cause = 0
+	// Its last attempt was released as failed.
+	Cause_CAUSE_FAILED Cause = 1
+	// On its last attempt, its consumer went away or let the lease run out.
+	Cause_CAUSE_ABANDONED Cause = 2
+	// A consumer or an operator asked for it.
+	Cause_CAUSE_REJECTED Cause = 3
+	Cause_CAUSE_EXPIRED  Cause = 4
+	// The topic's length limit dropped it.
+	Cause_CAUSE_OVERFLOW Cause = 5
+)
+
+// Enum value maps for Cause.
+var (
+	Cause_name = map[int32]string{
+		0: "CAUSE_UNSPECIFIED",
+		1: "CAUSE_FAILED",
+		2: "CAUSE_ABANDONED",
+		3: "CAUSE_REJECTED",
+		4: "CAUSE_EXPIRED",
+		5: "CAUSE_OVERFLOW",
+	}
+	Cause_value = map[string]int32{
+		"CAUSE_UNSPECIFIED": 0,
+		"CAUSE_FAILED":      1,
+		"CAUSE_ABANDONED":   2,
+		"CAUSE_REJECTED":    3,
+		"CAUSE_EXPIRED":     4,
+		"CAUSE_OVERFLOW":    5,
+	}
+)
+
+func (x Cause) Enum() *Cause {
+	p := new(Cause)
+	*p = x
+	return p
+}
+
+func (x Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_silt_v1_message_proto_enumTypes[0].Descriptor()
+}
+
+func (Cause) Type() protoreflect.EnumType {
+	return &file_silt_v1_message_proto_enumTypes[0]
+}
+
+func (x Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Cause.Descriptor instead.
+func (Cause) EnumDescriptor() ([]byte, []int) {
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{0}
+}
 
 // Reason is the kind of a failure, by what the caller should do next.
 type Reason int32
@@ -43,21 +107,27 @@ const (
 	Reason_REASON_DAMAGED Reason = 8
 	// A packed batch does not follow its producer's last one. Nothing was stored.
 	Reason_REASON_OUT_OF_SEQUENCE Reason = 9
+	// The topic is at its length limit, or has too many open transactions. Nothing was stored; try again later.
+	Reason_REASON_TOPIC_FULL Reason = 10
+	// Something else came first: members with another filter, the opposite decision, or the due time.
+	Reason_REASON_CONFLICT Reason = 11
 )
 
 // Enum value maps for Reason.
 var (
 	Reason_name = map[int32]string{
-		0: "REASON_UNSPECIFIED",
-		1: "REASON_INVALID",
-		2: "REASON_TOO_LARGE",
-		3: "REASON_NOT_FOUND",
-		4: "REASON_ALREADY_EXISTS",
-		5: "REASON_OUT_OF_RANGE",
-		6: "REASON_STORAGE_FULL",
-		7: "REASON_UNAVAILABLE",
-		8: "REASON_DAMAGED",
-		9: "REASON_OUT_OF_SEQUENCE",
+		0:  "REASON_UNSPECIFIED",
+		1:  "REASON_INVALID",
+		2:  "REASON_TOO_LARGE",
+		3:  "REASON_NOT_FOUND",
+		4:  "REASON_ALREADY_EXISTS",
+		5:  "REASON_OUT_OF_RANGE",
+		6:  "REASON_STORAGE_FULL",
+		7:  "REASON_UNAVAILABLE",
+		8:  "REASON_DAMAGED",
+		9:  "REASON_OUT_OF_SEQUENCE",
+		10: "REASON_TOPIC_FULL",
+		11: "REASON_CONFLICT",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -70,6 +140,8 @@ var (
 		"REASON_UNAVAILABLE":     7,
 		"REASON_DAMAGED":         8,
 		"REASON_OUT_OF_SEQUENCE": 9,
+		"REASON_TOPIC_FULL":      10,
+		"REASON_CONFLICT":        11,
 	}
 )
 
@@ -84,11 +156,11 @@ func (x Reason) String() string {
 }
 
 func (Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_silt_v1_message_proto_enumTypes[0].Descriptor()
+	return file_silt_v1_message_proto_enumTypes[1].Descriptor()
 }
 
 func (Reason) Type() protoreflect.EnumType {
-	return &file_silt_v1_message_proto_enumTypes[0]
+	return &file_silt_v1_message_proto_enumTypes[1]
 }
 
 func (x Reason) Number() protoreflect.EnumNumber {
@@ -97,7 +169,7 @@ func (x Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Reason.Descriptor instead.
 func (Reason) EnumDescriptor() ([]byte, []int) {
-	return file_silt_v1_message_proto_rawDescGZIP(), []int{0}
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{1}
 }
 
 // Message is what a producer sends. Every field is optional; an empty body is a message.
@@ -107,7 +179,7 @@ type Message struct {
 	Body []byte `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
 	// The body as UTF-8. JSON responses use it instead of body whenever the body is valid UTF-8.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	// Made by Silt when empty.
+	// When empty, it is the deduplication id or else made by Silt.
 	Id   string   `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	Tag  string   `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
 	Keys []string `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
@@ -115,8 +187,24 @@ type Message struct {
 	Properties map[string]string `protobuf:"bytes,6,rep,name=properties,proto3" json:"properties,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Properties of other types. A name may stand in only one of the two maps.
 	TypedProperties map[string]*TypedValue `protobuf:"bytes,7,rep,name=typed_properties,json=typedProperties,proto3" json:"typed_properties,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Messages with one ordering key go to one queue, and each group gets them in order, one holder at a time.
+	OrderKey string `protobuf:"bytes,8,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
+	// A message whose topic has stored this id within its window is acknowledged, but not stored again.
+	DedupId string `protobuf:"bytes,9,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
+	// The message joins its queue, and gets its offset, no earlier than this. Up to 366 days ahead.
+	// A stored message has due, whichever was sent.
+	//
+	// Types that are valid to be assigned to When:
+	//
+	//	*Message_Delay
+	//	*Message_Due
+	When isMessage_When `protobuf_oneof:"when"`
+	// No group is given the message once it has been in its queue for this long.
+	Ttl *durationpb.Duration `protobuf:"bytes,12,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// 0 to 255; higher is delivered first. A message cannot have both this and an ordering key.
+	Priority      uint32 `protobuf:"varint,13,opt,name=priority,proto3" json:"priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
@@ -198,6 +286,224 @@ func (x *Message) GetTypedProperties() map[string]*TypedValue {
 	return nil
 }
 
+func (x *Message) GetOrderKey() string {
+	if x != nil {
+		return x.OrderKey
+	}
+	return ""
+}
+
+func (x *Message) GetDedupId() string {
+	if x != nil {
+		return x.DedupId
+	}
+	return ""
+}
+
+func (x *Message) GetWhen() isMessage_When {
+	if x != nil {
+		return x.When
+	}
+	return nil
+}
+
+func (x *Message) GetDelay() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.When.(*Message_Delay); ok {
+			return x.Delay
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		if x, ok := x.When.(*Message_Due); ok {
+			return x.Due
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *Message) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+type isMessage_When interface {
+	isMessage_When()
+}
+
+type Message_Delay struct {
+	Delay *durationpb.Duration `protobuf:"bytes,10,opt,name=delay,proto3,oneof"`
+}
+
+type Message_Due struct {
+	Due *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=due,proto3,oneof"`
+}
+
+func (*Message_Delay) isMessage_When() {}
+
+func (*Message_Due) isMessage_When() {}
+
+// Filter selects the messages that a group gets. A message must pass both parts; an empty part passes everything.
+type Filter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "TagA || TagB", or "*".
+	Tags string `protobuf:"bytes,1,opt,name=tags,proto3" json:"tags,omitempty"`
+	// An SQL92 condition on the properties and TAGS.
+	Sql           string `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Filter) Reset() {
+	*x = Filter{}
+	mi := &file_silt_v1_message_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Filter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Filter) ProtoMessage() {}
+
+func (x *Filter) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_message_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Filter.ProtoReflect.Descriptor instead.
+func (*Filter) Descriptor() ([]byte, []int) {
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Filter) GetTags() string {
+	if x != nil {
+		return x.Tags
+	}
+	return ""
+}
+
+func (x *Filter) GetSql() string {
+	if x != nil {
+		return x.Sql
+	}
+	return ""
+}
+
+// DeadLetter says where a message in a dead-letter topic came from, and why.
+type DeadLetter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cause Cause                  `protobuf:"varint,1,opt,name=cause,proto3,enum=silt.v1.Cause" json:"cause,omitempty"`
+	// What the consumer said when it last gave the message back.
+	Error         string  `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Topic         string  `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group         string  `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	Queue         *uint32 `protobuf:"varint,5,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	Offset        *uint64 `protobuf:"varint,6,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Attempts      uint32  `protobuf:"varint,7,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetter) Reset() {
+	*x = DeadLetter{}
+	mi := &file_silt_v1_message_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetter) ProtoMessage() {}
+
+func (x *DeadLetter) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_message_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
+func (*DeadLetter) Descriptor() ([]byte, []int) {
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DeadLetter) GetCause() Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Cause_CAUSE_UNSPECIFIED
+}
+
+func (x *DeadLetter) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetQueue() uint32 {
+	if x != nil && x.Queue != nil {
+		return *x.Queue
+	}
+	return 0
+}
+
+func (x *DeadLetter) GetOffset() uint64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *DeadLetter) GetAttempts() uint32 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
 // TypedValue is a property value that is not text.
 type TypedValue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -214,7 +520,7 @@ type TypedValue struct {
 
 func (x *TypedValue) Reset() {
 	*x = TypedValue{}
-	mi := &file_silt_v1_message_proto_msgTypes[1]
+	mi := &file_silt_v1_message_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +532,7 @@ func (x *TypedValue) String() string {
 func (*TypedValue) ProtoMessage() {}
 
 func (x *TypedValue) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_message_proto_msgTypes[1]
+	mi := &file_silt_v1_message_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +545,7 @@ func (x *TypedValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TypedValue.ProtoReflect.Descriptor instead.
 func (*TypedValue) Descriptor() ([]byte, []int) {
-	return file_silt_v1_message_proto_rawDescGZIP(), []int{1}
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TypedValue) GetValue() isTypedValue_Value {
@@ -326,14 +632,18 @@ type StoredMessage struct {
 	// 1 on the first delivery to the group. Zero in reads.
 	Attempt uint32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The group may have been given this message before.
-	Redelivered   bool `protobuf:"varint,7,opt,name=redelivered,proto3" json:"redelivered,omitempty"`
+	Redelivered bool `protobuf:"varint,7,opt,name=redelivered,proto3" json:"redelivered,omitempty"`
+	// Names the message in the whole store, for Lookup. It is below 2^63, and says nothing of order.
+	Position uint64 `protobuf:"varint,8,opt,name=position,proto3" json:"position,omitempty"`
+	// Set on a message of a dead-letter topic.
+	DeadLetter    *DeadLetter `protobuf:"bytes,9,opt,name=dead_letter,json=deadLetter,proto3" json:"dead_letter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoredMessage) Reset() {
 	*x = StoredMessage{}
-	mi := &file_silt_v1_message_proto_msgTypes[2]
+	mi := &file_silt_v1_message_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +655,7 @@ func (x *StoredMessage) String() string {
 func (*StoredMessage) ProtoMessage() {}
 
 func (x *StoredMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_message_proto_msgTypes[2]
+	mi := &file_silt_v1_message_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +668,7 @@ func (x *StoredMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredMessage.ProtoReflect.Descriptor instead.
 func (*StoredMessage) Descriptor() ([]byte, []int) {
-	return file_silt_v1_message_proto_rawDescGZIP(), []int{2}
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StoredMessage) GetMessage() *Message {
@@ -410,6 +720,20 @@ func (x *StoredMessage) GetRedelivered() bool {
 	return false
 }
 
+func (x *StoredMessage) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *StoredMessage) GetDeadLetter() *DeadLetter {
+	if x != nil {
+		return x.DeadLetter
+	}
+	return nil
+}
+
 // Failure says why a request was refused. It is attached to errors as a detail.
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -421,7 +745,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_silt_v1_message_proto_msgTypes[3]
+	mi := &file_silt_v1_message_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +757,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_message_proto_msgTypes[3]
+	mi := &file_silt_v1_message_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +770,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_silt_v1_message_proto_rawDescGZIP(), []int{3}
+	return file_silt_v1_message_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Failure) GetReason() Reason {
@@ -467,7 +791,7 @@ var File_silt_v1_message_proto protoreflect.FileDescriptor
 
 const file_silt_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x15silt/v1/message.proto\x12\asilt.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x03\n" +
+	"\x15silt/v1/message.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xff\x04\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x0e\n" +
@@ -477,13 +801,35 @@ const file_silt_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"properties\x18\x06 \x03(\v2 .silt.v1.Message.PropertiesEntryR\n" +
 	"properties\x12P\n" +
-	"\x10typed_properties\x18\a \x03(\v2%.silt.v1.Message.TypedPropertiesEntryR\x0ftypedProperties\x1a=\n" +
+	"\x10typed_properties\x18\a \x03(\v2%.silt.v1.Message.TypedPropertiesEntryR\x0ftypedProperties\x12\x1b\n" +
+	"\torder_key\x18\b \x01(\tR\borderKey\x12\x19\n" +
+	"\bdedup_id\x18\t \x01(\tR\adedupId\x121\n" +
+	"\x05delay\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationH\x00R\x05delay\x12.\n" +
+	"\x03due\x18\v \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x03due\x12+\n" +
+	"\x03ttl\x18\f \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1a\n" +
+	"\bpriority\x18\r \x01(\rR\bpriority\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aW\n" +
 	"\x14TypedPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
-	"\x05value\x18\x02 \x01(\v2\x13.silt.v1.TypedValueR\x05value:\x028\x01\"\x9d\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.silt.v1.TypedValueR\x05value:\x028\x01B\x06\n" +
+	"\x04when\".\n" +
+	"\x06Filter\x12\x12\n" +
+	"\x04tags\x18\x01 \x01(\tR\x04tags\x12\x10\n" +
+	"\x03sql\x18\x02 \x01(\tR\x03sql\"\xdd\x01\n" +
+	"\n" +
+	"DeadLetter\x12$\n" +
+	"\x05cause\x18\x01 \x01(\x0e2\x0e.silt.v1.CauseR\x05cause\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\tR\x05group\x12\x19\n" +
+	"\x05queue\x18\x05 \x01(\rH\x00R\x05queue\x88\x01\x01\x12\x1b\n" +
+	"\x06offset\x18\x06 \x01(\x04H\x01R\x06offset\x88\x01\x01\x12\x1a\n" +
+	"\battempts\x18\a \x01(\rR\battemptsB\b\n" +
+	"\x06_queueB\t\n" +
+	"\a_offset\"\x9d\x01\n" +
 	"\n" +
 	"TypedValue\x12\x1f\n" +
 	"\n" +
@@ -492,7 +838,7 @@ const file_silt_v1_message_proto_rawDesc = "" +
 	"\fdouble_value\x18\x03 \x01(\x01H\x00R\vdoubleValue\x12!\n" +
 	"\vbytes_value\x18\x04 \x01(\fH\x00R\n" +
 	"bytesValueB\a\n" +
-	"\x05value\"\x8e\x02\n" +
+	"\x05value\"\xe0\x02\n" +
 	"\rStoredMessage\x12*\n" +
 	"\amessage\x18\x01 \x01(\v2\x10.silt.v1.MessageR\amessage\x12\x19\n" +
 	"\x05queue\x18\x02 \x01(\rH\x00R\x05queue\x88\x01\x01\x12\x1b\n" +
@@ -500,12 +846,22 @@ const file_silt_v1_message_proto_rawDesc = "" +
 	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\areceipt\x18\x05 \x01(\tR\areceipt\x12\x18\n" +
 	"\aattempt\x18\x06 \x01(\rR\aattempt\x12 \n" +
-	"\vredelivered\x18\a \x01(\bR\vredeliveredB\b\n" +
+	"\vredelivered\x18\a \x01(\bR\vredelivered\x12\x1a\n" +
+	"\bposition\x18\b \x01(\x04R\bposition\x124\n" +
+	"\vdead_letter\x18\t \x01(\v2\x13.silt.v1.DeadLetterR\n" +
+	"deadLetterB\b\n" +
 	"\x06_queueB\t\n" +
 	"\a_offset\"L\n" +
 	"\aFailure\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.silt.v1.ReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage*\xf5\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage*\x80\x01\n" +
+	"\x05Cause\x12\x15\n" +
+	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fCAUSE_FAILED\x10\x01\x12\x13\n" +
+	"\x0fCAUSE_ABANDONED\x10\x02\x12\x12\n" +
+	"\x0eCAUSE_REJECTED\x10\x03\x12\x11\n" +
+	"\rCAUSE_EXPIRED\x10\x04\x12\x12\n" +
+	"\x0eCAUSE_OVERFLOW\x10\x05*\xa1\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -516,7 +872,10 @@ const file_silt_v1_message_proto_rawDesc = "" +
 	"\x13REASON_STORAGE_FULL\x10\x06\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\a\x12\x12\n" +
 	"\x0eREASON_DAMAGED\x10\b\x12\x1a\n" +
-	"\x16REASON_OUT_OF_SEQUENCE\x10\tB-Z+github.com/siltmq/silt/proto/silt/v1;siltv1b\x06proto3"
+	"\x16REASON_OUT_OF_SEQUENCE\x10\t\x12\x15\n" +
+	"\x11REASON_TOPIC_FULL\x10\n" +
+	"\x12\x13\n" +
+	"\x0fREASON_CONFLICT\x10\vB-Z+github.com/siltmq/silt/proto/silt/v1;siltv1b\x06proto3"
 
 var (
 	file_silt_v1_message_proto_rawDescOnce sync.Once
@@ -530,30 +889,39 @@ func file_silt_v1_message_proto_rawDescGZIP() []byte {
 	return file_silt_v1_message_proto_rawDescData
 }
 
-var file_silt_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_silt_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_silt_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_silt_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_silt_v1_message_proto_goTypes = []any{
-	(Reason)(0),                   // 0: silt.v1.Reason
-	(*Message)(nil),               // 1: silt.v1.Message
-	(*TypedValue)(nil),            // 2: silt.v1.TypedValue
-	(*StoredMessage)(nil),         // 3: silt.v1.StoredMessage
-	(*Failure)(nil),               // 4: silt.v1.Failure
-	nil,                           // 5: silt.v1.Message.PropertiesEntry
-	nil,                           // 6: silt.v1.Message.TypedPropertiesEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(Cause)(0),                    // 0: silt.v1.Cause
+	(Reason)(0),                   // 1: silt.v1.Reason
+	(*Message)(nil),               // 2: silt.v1.Message
+	(*Filter)(nil),                // 3: silt.v1.Filter
+	(*DeadLetter)(nil),            // 4: silt.v1.DeadLetter
+	(*TypedValue)(nil),            // 5: silt.v1.TypedValue
+	(*StoredMessage)(nil),         // 6: silt.v1.StoredMessage
+	(*Failure)(nil),               // 7: silt.v1.Failure
+	nil,                           // 8: silt.v1.Message.PropertiesEntry
+	nil,                           // 9: silt.v1.Message.TypedPropertiesEntry
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_silt_v1_message_proto_depIdxs = []int32{
-	5, // 0: silt.v1.Message.properties:type_name -> silt.v1.Message.PropertiesEntry
-	6, // 1: silt.v1.Message.typed_properties:type_name -> silt.v1.Message.TypedPropertiesEntry
-	1, // 2: silt.v1.StoredMessage.message:type_name -> silt.v1.Message
-	7, // 3: silt.v1.StoredMessage.time:type_name -> google.protobuf.Timestamp
-	0, // 4: silt.v1.Failure.reason:type_name -> silt.v1.Reason
-	2, // 5: silt.v1.Message.TypedPropertiesEntry.value:type_name -> silt.v1.TypedValue
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	8,  // 0: silt.v1.Message.properties:type_name -> silt.v1.Message.PropertiesEntry
+	9,  // 1: silt.v1.Message.typed_properties:type_name -> silt.v1.Message.TypedPropertiesEntry
+	10, // 2: silt.v1.Message.delay:type_name -> google.protobuf.Duration
+	11, // 3: silt.v1.Message.due:type_name -> google.protobuf.Timestamp
+	10, // 4: silt.v1.Message.ttl:type_name -> google.protobuf.Duration
+	0,  // 5: silt.v1.DeadLetter.cause:type_name -> silt.v1.Cause
+	2,  // 6: silt.v1.StoredMessage.message:type_name -> silt.v1.Message
+	11, // 7: silt.v1.StoredMessage.time:type_name -> google.protobuf.Timestamp
+	4,  // 8: silt.v1.StoredMessage.dead_letter:type_name -> silt.v1.DeadLetter
+	1,  // 9: silt.v1.Failure.reason:type_name -> silt.v1.Reason
+	5,  // 10: silt.v1.Message.TypedPropertiesEntry.value:type_name -> silt.v1.TypedValue
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_silt_v1_message_proto_init() }
@@ -561,20 +929,25 @@ func file_silt_v1_message_proto_init() {
 	if File_silt_v1_message_proto != nil {
 		return
 	}
-	file_silt_v1_message_proto_msgTypes[1].OneofWrappers = []any{
+	file_silt_v1_message_proto_msgTypes[0].OneofWrappers = []any{
+		(*Message_Delay)(nil),
+		(*Message_Due)(nil),
+	}
+	file_silt_v1_message_proto_msgTypes[2].OneofWrappers = []any{}
+	file_silt_v1_message_proto_msgTypes[3].OneofWrappers = []any{
 		(*TypedValue_BoolValue)(nil),
 		(*TypedValue_IntValue)(nil),
 		(*TypedValue_DoubleValue)(nil),
 		(*TypedValue_BytesValue)(nil),
 	}
-	file_silt_v1_message_proto_msgTypes[2].OneofWrappers = []any{}
+	file_silt_v1_message_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_v1_message_proto_rawDesc), len(file_silt_v1_message_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   6,
+			NumEnums:      2,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,13 +23,72 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Placement_Kind int32
+
+const (
+	Placement_KIND_UNSPECIFIED Placement_Kind = 0
+	Placement_KIND_STORED      Placement_Kind = 1
+	Placement_KIND_DELAYED     Placement_Kind = 2
+	Placement_KIND_DUPLICATE   Placement_Kind = 3
+	// The topic became full. These end the batch, and its producer's sequence stands at the first of them.
+	Placement_KIND_REFUSED Placement_Kind = 4
+)
+
+// Enum value maps for Placement_Kind.
+var (
+	Placement_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_STORED",
+		2: "KIND_DELAYED",
+		3: "KIND_DUPLICATE",
+		4: "KIND_REFUSED",
+	}
+	Placement_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_STORED":      1,
+		"KIND_DELAYED":     2,
+		"KIND_DUPLICATE":   3,
+		"KIND_REFUSED":     4,
+	}
+)
+
+func (x Placement_Kind) Enum() *Placement_Kind {
+	p := new(Placement_Kind)
+	*p = x
+	return p
+}
+
+func (x Placement_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Placement_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_silt_v1_queue_proto_enumTypes[0].Descriptor()
+}
+
+func (Placement_Kind) Type() protoreflect.EnumType {
+	return &file_silt_v1_queue_proto_enumTypes[0]
+}
+
+func (x Placement_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Placement_Kind.Descriptor instead.
+func (Placement_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type SendRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	Message   *Message               `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	// The server takes turns over the queues when this is absent.
-	Queue         *uint32 `protobuf:"varint,4,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// When absent, the ordering key or the deduplication id picks it, or else the server takes turns.
+	Queue *uint32 `protobuf:"varint,4,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// Makes it a half message, which no consumer sees until it is committed.
+	// A member of this producer group is asked about it if no decision comes.
+	ProducerGroup string `protobuf:"bytes,5,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,11 +151,27 @@ func (x *SendRequest) GetQueue() uint32 {
 	return 0
 }
 
+func (x *SendRequest) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
 type SendResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Queue         *uint32                `protobuf:"varint,2,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
-	Offset        *uint64                `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// These three are absent for a delayed message, a half message and a duplicate.
+	Queue    *uint32 `protobuf:"varint,2,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	Offset   *uint64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Position uint64  `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
+	// The deduplication id was known, so the message was not stored again.
+	Duplicate bool `protobuf:"varint,5,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	// These two are set for a delayed message.
+	Due          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=due,proto3" json:"due,omitempty"`
+	RecallHandle string                 `protobuf:"bytes,7,opt,name=recall_handle,json=recallHandle,proto3" json:"recall_handle,omitempty"`
+	// Names a half message in Commit and Rollback.
+	Transaction   string `protobuf:"bytes,8,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,12 +227,49 @@ func (x *SendResponse) GetOffset() uint64 {
 	return 0
 }
 
+func (x *SendResponse) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *SendResponse) GetDuplicate() bool {
+	if x != nil {
+		return x.Duplicate
+	}
+	return false
+}
+
+func (x *SendResponse) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *SendResponse) GetRecallHandle() string {
+	if x != nil {
+		return x.RecallHandle
+	}
+	return ""
+}
+
+func (x *SendResponse) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
 type SendBatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Messages      []*Message             `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
-	Queue         *uint32                `protobuf:"varint,4,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Messages  []*Message             `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
+	Queue     *uint32                `protobuf:"varint,4,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// Makes each message a transaction of its own.
+	ProducerGroup string `protobuf:"bytes,5,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,15 +332,31 @@ func (x *SendBatchRequest) GetQueue() uint32 {
 	return 0
 }
 
+func (x *SendBatchRequest) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
 type SendBatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each plain message; none for a packed batch.
 	Ids   []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
 	Queue *uint32  `protobuf:"varint,2,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
-	// The offset of the first message. The others follow it.
-	Offset *uint64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// The offset and the position of the first message. The others follow it, unless there are results or placements.
+	Offset   *uint64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Position uint64  `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
 	// For a packed batch, how many queues the topic has now.
-	Queues        uint32 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
+	Queues uint32 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
+	// For plain messages that were not simply stored one after another, one each.
+	Results []*SendResponse `protobuf:"bytes,6,rep,name=results,proto3" json:"results,omitempty"`
+	// The same for a packed batch. Their counts add up to its messages.
+	Placements []*Placement `protobuf:"bytes,7,rep,name=placements,proto3" json:"placements,omitempty"`
+	// With placements, the time from which delays count, in Unix nanoseconds.
+	Time int64 `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
+	// For packed half messages, the range that names them all in Commit and Rollback.
+	Transactions  *Range `protobuf:"bytes,9,opt,name=transactions,proto3" json:"transactions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,9 +412,122 @@ func (x *SendBatchResponse) GetOffset() uint64 {
 	return 0
 }
 
+func (x *SendBatchResponse) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 func (x *SendBatchResponse) GetQueues() uint32 {
 	if x != nil {
 		return x.Queues
+	}
+	return 0
+}
+
+func (x *SendBatchResponse) GetResults() []*SendResponse {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *SendBatchResponse) GetPlacements() []*Placement {
+	if x != nil {
+		return x.Placements
+	}
+	return nil
+}
+
+func (x *SendBatchResponse) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *SendBatchResponse) GetTransactions() *Range {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+// Placement says what became of consecutive messages of a packed batch.
+type Placement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Placement_Kind         `protobuf:"varint,1,opt,name=kind,proto3,enum=silt.v1.Placement_Kind" json:"kind,omitempty"`
+	Count uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Of the first of those stored.
+	Queue         uint32 `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	Offset        uint64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Position      uint64 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_silt_v1_queue_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Placement) GetKind() Placement_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Placement_KIND_UNSPECIFIED
+}
+
+func (x *Placement) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Placement) GetQueue() uint32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Placement) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Placement) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
 	}
 	return 0
 }
@@ -304,7 +545,7 @@ type SendStreamRequest struct {
 
 func (x *SendStreamRequest) Reset() {
 	*x = SendStreamRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[4]
+	mi := &file_silt_v1_queue_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +557,7 @@ func (x *SendStreamRequest) String() string {
 func (*SendStreamRequest) ProtoMessage() {}
 
 func (x *SendStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[4]
+	mi := &file_silt_v1_queue_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +570,7 @@ func (x *SendStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendStreamRequest.ProtoReflect.Descriptor instead.
 func (*SendStreamRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{4}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SendStreamRequest) GetBatches() []*SendBatchRequest {
@@ -357,15 +598,17 @@ type Destination struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	// Taken modulo the topic's number of queues.
-	Queue         uint32 `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Taken modulo the topic's number of queues. The server moves a message whose key picks another.
+	Queue uint32 `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Makes each message a transaction of this producer group.
+	ProducerGroup string `protobuf:"bytes,4,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_silt_v1_queue_proto_msgTypes[5]
+	mi := &file_silt_v1_queue_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +620,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[5]
+	mi := &file_silt_v1_queue_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +633,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{5}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Destination) GetNamespace() string {
@@ -414,6 +657,13 @@ func (x *Destination) GetQueue() uint32 {
 	return 0
 }
 
+func (x *Destination) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
 type SendStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each batch, in the order sent. A response may cover several requests.
@@ -424,7 +674,7 @@ type SendStreamResponse struct {
 
 func (x *SendStreamResponse) Reset() {
 	*x = SendStreamResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[6]
+	mi := &file_silt_v1_queue_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +686,7 @@ func (x *SendStreamResponse) String() string {
 func (*SendStreamResponse) ProtoMessage() {}
 
 func (x *SendStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[6]
+	mi := &file_silt_v1_queue_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +699,7 @@ func (x *SendStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendStreamResponse.ProtoReflect.Descriptor instead.
 func (*SendStreamResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{6}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SendStreamResponse) GetResults() []*SendResult {
@@ -472,7 +722,7 @@ type SendResult struct {
 
 func (x *SendResult) Reset() {
 	*x = SendResult{}
-	mi := &file_silt_v1_queue_proto_msgTypes[7]
+	mi := &file_silt_v1_queue_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +734,7 @@ func (x *SendResult) String() string {
 func (*SendResult) ProtoMessage() {}
 
 func (x *SendResult) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[7]
+	mi := &file_silt_v1_queue_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +747,7 @@ func (x *SendResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResult.ProtoReflect.Descriptor instead.
 func (*SendResult) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{7}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SendResult) GetOutcome() isSendResult_Outcome {
@@ -551,7 +801,7 @@ type PrepareSendRequest struct {
 
 func (x *PrepareSendRequest) Reset() {
 	*x = PrepareSendRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[8]
+	mi := &file_silt_v1_queue_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +813,7 @@ func (x *PrepareSendRequest) String() string {
 func (*PrepareSendRequest) ProtoMessage() {}
 
 func (x *PrepareSendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[8]
+	mi := &file_silt_v1_queue_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +826,7 @@ func (x *PrepareSendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareSendRequest.ProtoReflect.Descriptor instead.
 func (*PrepareSendRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{8}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PrepareSendRequest) GetNamespace() string {
@@ -599,13 +849,15 @@ type PrepareSendResponse struct {
 	MaxBodyBytes uint32                 `protobuf:"varint,2,opt,name=max_body_bytes,json=maxBodyBytes,proto3" json:"max_body_bytes,omitempty"`
 	// Limits one batch, and the packed field of one request.
 	MaxBatchBytes uint32 `protobuf:"varint,3,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
+	// The first so many queues are those that ordering keys and deduplication ids pick from.
+	KeyQueues     uint32 `protobuf:"varint,4,opt,name=key_queues,json=keyQueues,proto3" json:"key_queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareSendResponse) Reset() {
 	*x = PrepareSendResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[9]
+	mi := &file_silt_v1_queue_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +869,7 @@ func (x *PrepareSendResponse) String() string {
 func (*PrepareSendResponse) ProtoMessage() {}
 
 func (x *PrepareSendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[9]
+	mi := &file_silt_v1_queue_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +882,7 @@ func (x *PrepareSendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareSendResponse.ProtoReflect.Descriptor instead.
 func (*PrepareSendResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{9}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PrepareSendResponse) GetQueues() uint32 {
@@ -654,6 +906,286 @@ func (x *PrepareSendResponse) GetMaxBatchBytes() uint32 {
 	return 0
 }
 
+func (x *PrepareSendResponse) GetKeyQueues() uint32 {
+	if x != nil {
+		return x.KeyQueues
+	}
+	return 0
+}
+
+type RecallRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	RecallHandle  string                 `protobuf:"bytes,3,opt,name=recall_handle,json=recallHandle,proto3" json:"recall_handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallRequest) Reset() {
+	*x = RecallRequest{}
+	mi := &file_silt_v1_queue_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallRequest) ProtoMessage() {}
+
+func (x *RecallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
+func (*RecallRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RecallRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RecallRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *RecallRequest) GetRecallHandle() string {
+	if x != nil {
+		return x.RecallHandle
+	}
+	return ""
+}
+
+type RecallResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallResponse) Reset() {
+	*x = RecallResponse{}
+	mi := &file_silt_v1_queue_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallResponse) ProtoMessage() {}
+
+func (x *RecallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
+func (*RecallResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{12}
+}
+
+type CommitRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is a send's transaction, or the receipt of a check-back.
+	Receipts      []string `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	Ranges        []*Range `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitRequest) Reset() {
+	*x = CommitRequest{}
+	mi := &file_silt_v1_queue_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitRequest) ProtoMessage() {}
+
+func (x *CommitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
+func (*CommitRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *CommitRequest) GetReceipts() []string {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
+func (x *CommitRequest) GetRanges() []*Range {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
+type CommitResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitResponse) Reset() {
+	*x = CommitResponse{}
+	mi := &file_silt_v1_queue_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitResponse) ProtoMessage() {}
+
+func (x *CommitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitResponse.ProtoReflect.Descriptor instead.
+func (*CommitResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{14}
+}
+
+type RollbackRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Receipts      []string               `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	Ranges        []*Range               `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_silt_v1_queue_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RollbackRequest) GetReceipts() []string {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
+func (x *RollbackRequest) GetRanges() []*Range {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
+type RollbackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackResponse) Reset() {
+	*x = RollbackResponse{}
+	mi := &file_silt_v1_queue_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackResponse) ProtoMessage() {}
+
+func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_queue_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
+func (*RollbackResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{16}
+}
+
 type ReceiveRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -666,14 +1198,26 @@ type ReceiveRequest struct {
 	// The group's lease by default.
 	Lease *durationpb.Duration `protobuf:"bytes,6,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Answer with leases and packed instead of messages.
-	Packed        bool `protobuf:"varint,7,opt,name=packed,proto3" json:"packed,omitempty"`
+	Packed bool `protobuf:"varint,7,opt,name=packed,proto3" json:"packed,omitempty"`
+	// The group's filter. Absent, the member takes the group as it is. One that differs replaces
+	// the group's if it has no members, and is refused if it has.
+	Filter *Filter `protobuf:"bytes,8,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Makes the group ordered, on the same terms.
+	Ordered bool `protobuf:"varint,9,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	// Names a consumer that gets every message: it joins "GROUP@BROADCAST", which starts at the next message to be sent.
+	Broadcast string `protobuf:"bytes,10,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
+	// How long a broadcast consumer's position outlives it. 1 hour by default.
+	IdleExpiry *durationpb.Duration `protobuf:"bytes,11,opt,name=idle_expiry,json=idleExpiry,proto3" json:"idle_expiry,omitempty"`
+	// Group names a producer group, and the messages are its undecided half messages. Answer each
+	// with Commit, Rollback or, if the outcome is not known yet, Release with backoff.
+	CheckBacks    bool `protobuf:"varint,12,opt,name=check_backs,json=checkBacks,proto3" json:"check_backs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[10]
+	mi := &file_silt_v1_queue_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +1229,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[10]
+	mi := &file_silt_v1_queue_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +1242,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{10}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReceiveRequest) GetNamespace() string {
@@ -750,6 +1294,41 @@ func (x *ReceiveRequest) GetPacked() bool {
 	return false
 }
 
+func (x *ReceiveRequest) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *ReceiveRequest) GetBroadcast() string {
+	if x != nil {
+		return x.Broadcast
+	}
+	return ""
+}
+
+func (x *ReceiveRequest) GetIdleExpiry() *durationpb.Duration {
+	if x != nil {
+		return x.IdleExpiry
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetCheckBacks() bool {
+	if x != nil {
+		return x.CheckBacks
+	}
+	return false
+}
+
 type ReceiveResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Messages []*StoredMessage       `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
@@ -762,7 +1341,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[11]
+	mi := &file_silt_v1_queue_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +1353,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[11]
+	mi := &file_silt_v1_queue_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +1366,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{11}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReceiveResponse) GetMessages() []*StoredMessage {
@@ -813,17 +1392,24 @@ func (x *ReceiveResponse) GetPacked() []byte {
 
 // Lease is a run of consecutive messages that were delivered together.
 type Lease struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Range         *Range                 `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Redelivered   bool                   `protobuf:"varint,3,opt,name=redelivered,proto3" json:"redelivered,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Range       *Range                 `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	Attempt     uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Redelivered bool                   `protobuf:"varint,3,opt,name=redelivered,proto3" json:"redelivered,omitempty"`
+	// Of the first message. The others follow it.
+	Position uint64 `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
+	// On a sequential stream, the latest serial that the server had taken when it made the lease.
+	AfterSerial uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	// The messages are delivered in order: by their ordering keys or, with whole_queue, all as if they had one key.
+	Ordered       bool `protobuf:"varint,6,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	WholeQueue    bool `protobuf:"varint,7,opt,name=whole_queue,json=wholeQueue,proto3" json:"whole_queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_silt_v1_queue_proto_msgTypes[12]
+	mi := &file_silt_v1_queue_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +1421,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[12]
+	mi := &file_silt_v1_queue_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +1434,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{12}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Lease) GetRange() *Range {
@@ -872,6 +1458,34 @@ func (x *Lease) GetRedelivered() bool {
 	return false
 }
 
+func (x *Lease) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Lease) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
+}
+
+func (x *Lease) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *Lease) GetWholeQueue() bool {
+	if x != nil {
+		return x.WholeQueue
+	}
+	return false
+}
+
 // Range names consecutive messages of a lease, as a receipt names one. Narrow
 // offset and count to name a part of the lease.
 type Range struct {
@@ -887,7 +1501,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_silt_v1_queue_proto_msgTypes[13]
+	mi := &file_silt_v1_queue_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +1513,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[13]
+	mi := &file_silt_v1_queue_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1526,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{13}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Range) GetGroupId() uint64 {
@@ -972,7 +1586,7 @@ type ReceiveStreamRequest struct {
 
 func (x *ReceiveStreamRequest) Reset() {
 	*x = ReceiveStreamRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[14]
+	mi := &file_silt_v1_queue_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1598,7 @@ func (x *ReceiveStreamRequest) String() string {
 func (*ReceiveStreamRequest) ProtoMessage() {}
 
 func (x *ReceiveStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[14]
+	mi := &file_silt_v1_queue_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1611,7 @@ func (x *ReceiveStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveStreamRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveStreamRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{14}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReceiveStreamRequest) GetSubscription() *Subscription {
@@ -1057,19 +1671,32 @@ func (x *ReceiveStreamRequest) GetRestUnseen() bool {
 }
 
 type Subscription struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Group         string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
-	Lease         *durationpb.Duration   `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
-	Packed        bool                   `protobuf:"varint,5,opt,name=packed,proto3" json:"packed,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group     string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	Lease     *durationpb.Duration   `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	Packed    bool                   `protobuf:"varint,5,opt,name=packed,proto3" json:"packed,omitempty"`
+	// The group's filter. Absent, the member takes the group as it is. One that differs replaces
+	// the group's if it has no members, and is refused if it has.
+	Filter *Filter `protobuf:"bytes,6,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Makes the group ordered, on the same terms.
+	Ordered bool `protobuf:"varint,7,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	// Names a consumer that gets every message: it joins "GROUP@BROADCAST", which starts at the next message to be sent.
+	Broadcast string `protobuf:"bytes,8,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
+	// How long a broadcast consumer's position outlives it. 1 hour by default.
+	IdleExpiry *durationpb.Duration `protobuf:"bytes,9,opt,name=idle_expiry,json=idleExpiry,proto3" json:"idle_expiry,omitempty"`
+	// The member handles messages one at a time, in the order delivered, so it may be sent several of one key.
+	// When it releases one, in a request with a serial, it must also release unseen the later ones of that
+	// key: those that it holds, and those that arrive with a lower after_serial.
+	Sequential    bool `protobuf:"varint,10,opt,name=sequential,proto3" json:"sequential,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Subscription) Reset() {
 	*x = Subscription{}
-	mi := &file_silt_v1_queue_proto_msgTypes[15]
+	mi := &file_silt_v1_queue_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1708,7 @@ func (x *Subscription) String() string {
 func (*Subscription) ProtoMessage() {}
 
 func (x *Subscription) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[15]
+	mi := &file_silt_v1_queue_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1721,7 @@ func (x *Subscription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
 func (*Subscription) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{15}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Subscription) GetNamespace() string {
@@ -1132,21 +1759,58 @@ func (x *Subscription) GetPacked() bool {
 	return false
 }
 
+func (x *Subscription) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *Subscription) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *Subscription) GetBroadcast() string {
+	if x != nil {
+		return x.Broadcast
+	}
+	return ""
+}
+
+func (x *Subscription) GetIdleExpiry() *durationpb.Duration {
+	if x != nil {
+		return x.IdleExpiry
+	}
+	return nil
+}
+
+func (x *Subscription) GetSequential() bool {
+	if x != nil {
+		return x.Sequential
+	}
+	return false
+}
+
 type ReceiveStreamResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Messages  []*StoredMessage       `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
 	Leases    []*Lease               `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
 	Confirmed uint64                 `protobuf:"varint,3,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// The lease in force. Set in the first response, which says that the member has joined.
-	Lease         *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
-	Packed        []byte               `protobuf:"bytes,15,opt,name=packed,proto3" json:"packed,omitempty"`
+	Lease *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	// The group was moved by a seek. Leases with lower ids are void: drop their messages.
+	VoidBelow     uint64 `protobuf:"fixed64,5,opt,name=void_below,json=voidBelow,proto3" json:"void_below,omitempty"`
+	Packed        []byte `protobuf:"bytes,15,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveStreamResponse) Reset() {
 	*x = ReceiveStreamResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[16]
+	mi := &file_silt_v1_queue_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1822,7 @@ func (x *ReceiveStreamResponse) String() string {
 func (*ReceiveStreamResponse) ProtoMessage() {}
 
 func (x *ReceiveStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[16]
+	mi := &file_silt_v1_queue_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1835,7 @@ func (x *ReceiveStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveStreamResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveStreamResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{16}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReceiveStreamResponse) GetMessages() []*StoredMessage {
@@ -1202,6 +1866,13 @@ func (x *ReceiveStreamResponse) GetLease() *durationpb.Duration {
 	return nil
 }
 
+func (x *ReceiveStreamResponse) GetVoidBelow() uint64 {
+	if x != nil {
+		return x.VoidBelow
+	}
+	return 0
+}
+
 func (x *ReceiveStreamResponse) GetPacked() []byte {
 	if x != nil {
 		return x.Packed
@@ -1219,7 +1890,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[17]
+	mi := &file_silt_v1_queue_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1902,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[17]
+	mi := &file_silt_v1_queue_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1915,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{17}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AckRequest) GetReceipts() []string {
@@ -1269,7 +1940,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[18]
+	mi := &file_silt_v1_queue_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1952,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[18]
+	mi := &file_silt_v1_queue_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1965,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{18}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{25}
 }
 
 type ReleaseRequest struct {
@@ -1308,14 +1979,17 @@ type ReleaseRequest struct {
 	//	*ReleaseRequest_Delay
 	//	*ReleaseRequest_Backoff
 	//	*ReleaseRequest_Unseen
-	When          isReleaseRequest_When `protobuf_oneof:"when"`
+	//	*ReleaseRequest_DeadLetter
+	When isReleaseRequest_When `protobuf_oneof:"when"`
+	// Why they failed, for the dead letter or the stuck key. The first 1,024 bytes are kept.
+	Error         string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[19]
+	mi := &file_silt_v1_queue_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +2001,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[19]
+	mi := &file_silt_v1_queue_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +2014,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{19}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReleaseRequest) GetReceipts() []string {
@@ -1391,6 +2065,22 @@ func (x *ReleaseRequest) GetUnseen() bool {
 	return false
 }
 
+func (x *ReleaseRequest) GetDeadLetter() bool {
+	if x != nil {
+		if x, ok := x.When.(*ReleaseRequest_DeadLetter); ok {
+			return x.DeadLetter
+		}
+	}
+	return false
+}
+
+func (x *ReleaseRequest) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type isReleaseRequest_When interface {
 	isReleaseRequest_When()
 }
@@ -1400,7 +2090,7 @@ type ReleaseRequest_Delay struct {
 }
 
 type ReleaseRequest_Backoff struct {
-	// Wait 1 s after the first attempt, doubling up to 10 min.
+	// Wait as the group's settings say.
 	Backoff bool `protobuf:"varint,4,opt,name=backoff,proto3,oneof"`
 }
 
@@ -1409,11 +2099,18 @@ type ReleaseRequest_Unseen struct {
 	Unseen bool `protobuf:"varint,5,opt,name=unseen,proto3,oneof"`
 }
 
+type ReleaseRequest_DeadLetter struct {
+	// Do not try again: move them to the dead-letter topic.
+	DeadLetter bool `protobuf:"varint,6,opt,name=dead_letter,json=deadLetter,proto3,oneof"`
+}
+
 func (*ReleaseRequest_Delay) isReleaseRequest_When() {}
 
 func (*ReleaseRequest_Backoff) isReleaseRequest_When() {}
 
 func (*ReleaseRequest_Unseen) isReleaseRequest_When() {}
+
+func (*ReleaseRequest_DeadLetter) isReleaseRequest_When() {}
 
 type ReleaseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1425,7 +2122,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[20]
+	mi := &file_silt_v1_queue_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +2134,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[20]
+	mi := &file_silt_v1_queue_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +2147,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{20}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReleaseResponse) GetLost() uint64 {
@@ -1472,7 +2169,7 @@ type ExtendRequest struct {
 
 func (x *ExtendRequest) Reset() {
 	*x = ExtendRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[21]
+	mi := &file_silt_v1_queue_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +2181,7 @@ func (x *ExtendRequest) String() string {
 func (*ExtendRequest) ProtoMessage() {}
 
 func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[21]
+	mi := &file_silt_v1_queue_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +2194,7 @@ func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendRequest.ProtoReflect.Descriptor instead.
 func (*ExtendRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{21}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExtendRequest) GetReceipts() []string {
@@ -1531,7 +2228,7 @@ type ExtendResponse struct {
 
 func (x *ExtendResponse) Reset() {
 	*x = ExtendResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[22]
+	mi := &file_silt_v1_queue_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +2240,7 @@ func (x *ExtendResponse) String() string {
 func (*ExtendResponse) ProtoMessage() {}
 
 func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[22]
+	mi := &file_silt_v1_queue_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +2253,7 @@ func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendResponse.ProtoReflect.Descriptor instead.
 func (*ExtendResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{22}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExtendResponse) GetLost() uint64 {
@@ -1583,7 +2280,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_silt_v1_queue_proto_msgTypes[23]
+	mi := &file_silt_v1_queue_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +2292,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[23]
+	mi := &file_silt_v1_queue_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +2305,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{23}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Selection) GetQueue() uint32 {
@@ -1683,14 +2380,16 @@ type Cursor struct {
 	TopicId uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	Queues  []*QueueCursor         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
 	// Indexes the one of them to read next.
-	Turn          uint32 `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn uint32 `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
+	// Queues that the topic gains join the read.
+	AllQueues     bool `protobuf:"varint,4,opt,name=all_queues,json=allQueues,proto3" json:"all_queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_silt_v1_queue_proto_msgTypes[24]
+	mi := &file_silt_v1_queue_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +2401,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[24]
+	mi := &file_silt_v1_queue_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +2414,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{24}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Cursor) GetTopicId() uint64 {
@@ -1739,6 +2438,13 @@ func (x *Cursor) GetTurn() uint32 {
 	return 0
 }
 
+func (x *Cursor) GetAllQueues() bool {
+	if x != nil {
+		return x.AllQueues
+	}
+	return false
+}
+
 type QueueCursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Queue uint32                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
@@ -1752,7 +2458,7 @@ type QueueCursor struct {
 
 func (x *QueueCursor) Reset() {
 	*x = QueueCursor{}
-	mi := &file_silt_v1_queue_proto_msgTypes[25]
+	mi := &file_silt_v1_queue_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +2470,7 @@ func (x *QueueCursor) String() string {
 func (*QueueCursor) ProtoMessage() {}
 
 func (x *QueueCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[25]
+	mi := &file_silt_v1_queue_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +2483,7 @@ func (x *QueueCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueCursor.ProtoReflect.Descriptor instead.
 func (*QueueCursor) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{25}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *QueueCursor) GetQueue() uint32 {
@@ -1818,7 +2524,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[26]
+	mi := &file_silt_v1_queue_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +2536,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[26]
+	mi := &file_silt_v1_queue_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +2549,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{26}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadRequest) GetNamespace() string {
@@ -1898,7 +2604,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[27]
+	mi := &file_silt_v1_queue_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1910,7 +2616,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[27]
+	mi := &file_silt_v1_queue_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1923,7 +2629,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{27}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReadResponse) GetMessages() []*StoredMessage {
@@ -1958,7 +2664,7 @@ type ReadStreamRequest struct {
 
 func (x *ReadStreamRequest) Reset() {
 	*x = ReadStreamRequest{}
-	mi := &file_silt_v1_queue_proto_msgTypes[28]
+	mi := &file_silt_v1_queue_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2676,7 @@ func (x *ReadStreamRequest) String() string {
 func (*ReadStreamRequest) ProtoMessage() {}
 
 func (x *ReadStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[28]
+	mi := &file_silt_v1_queue_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2689,7 @@ func (x *ReadStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadStreamRequest.ProtoReflect.Descriptor instead.
 func (*ReadStreamRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{28}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReadStreamRequest) GetNamespace() string {
@@ -2041,7 +2747,9 @@ type ReadStreamResponse struct {
 	// Where the read starts. Set in the first response, which has no messages.
 	Cursor *Cursor `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The queue that this response's messages are from.
-	Queue         uint32 `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	Queue uint32 `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Of the first message in packed. The others follow it.
+	Position      uint64 `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
 	Packed        []byte `protobuf:"bytes,15,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2049,7 +2757,7 @@ type ReadStreamResponse struct {
 
 func (x *ReadStreamResponse) Reset() {
 	*x = ReadStreamResponse{}
-	mi := &file_silt_v1_queue_proto_msgTypes[29]
+	mi := &file_silt_v1_queue_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2769,7 @@ func (x *ReadStreamResponse) String() string {
 func (*ReadStreamResponse) ProtoMessage() {}
 
 func (x *ReadStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_queue_proto_msgTypes[29]
+	mi := &file_silt_v1_queue_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2782,7 @@ func (x *ReadStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadStreamResponse.ProtoReflect.Descriptor instead.
 func (*ReadStreamResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_queue_proto_rawDescGZIP(), []int{29}
+	return file_silt_v1_queue_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadStreamResponse) GetMessages() []*StoredMessage {
@@ -2098,6 +2806,13 @@ func (x *ReadStreamResponse) GetQueue() uint32 {
 	return 0
 }
 
+func (x *ReadStreamResponse) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 func (x *ReadStreamResponse) GetPacked() []byte {
 	if x != nil {
 		return x.Packed
@@ -2109,40 +2824,67 @@ var File_silt_v1_queue_proto protoreflect.FileDescriptor
 
 const file_silt_v1_queue_proto_rawDesc = "" +
 	"\n" +
-	"\x13silt/v1/queue.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15silt/v1/message.proto\"\x92\x01\n" +
+	"\x13silt/v1/queue.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15silt/v1/message.proto\"\xb9\x01\n" +
 	"\vSendRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12*\n" +
 	"\amessage\x18\x03 \x01(\v2\x10.silt.v1.MessageR\amessage\x12\x19\n" +
-	"\x05queue\x18\x04 \x01(\rH\x00R\x05queue\x88\x01\x01B\b\n" +
-	"\x06_queue\"k\n" +
+	"\x05queue\x18\x04 \x01(\rH\x00R\x05queue\x88\x01\x01\x12%\n" +
+	"\x0eproducer_group\x18\x05 \x01(\tR\rproducerGroupB\b\n" +
+	"\x06_queue\"\x9a\x02\n" +
 	"\fSendResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x19\n" +
 	"\x05queue\x18\x02 \x01(\rH\x00R\x05queue\x88\x01\x01\x12\x1b\n" +
-	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01B\b\n" +
+	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01\x12\x1a\n" +
+	"\bposition\x18\x04 \x01(\x04R\bposition\x12\x1c\n" +
+	"\tduplicate\x18\x05 \x01(\bR\tduplicate\x12,\n" +
+	"\x03due\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12#\n" +
+	"\rrecall_handle\x18\a \x01(\tR\frecallHandle\x12 \n" +
+	"\vtransaction\x18\b \x01(\tR\vtransactionB\b\n" +
 	"\x06_queueB\t\n" +
-	"\a_offset\"\x99\x01\n" +
+	"\a_offset\"\xc0\x01\n" +
 	"\x10SendBatchRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12,\n" +
 	"\bmessages\x18\x03 \x03(\v2\x10.silt.v1.MessageR\bmessages\x12\x19\n" +
-	"\x05queue\x18\x04 \x01(\rH\x00R\x05queue\x88\x01\x01B\b\n" +
-	"\x06_queue\"\x8a\x01\n" +
+	"\x05queue\x18\x04 \x01(\rH\x00R\x05queue\x88\x01\x01\x12%\n" +
+	"\x0eproducer_group\x18\x05 \x01(\tR\rproducerGroupB\b\n" +
+	"\x06_queue\"\xd3\x02\n" +
 	"\x11SendBatchResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
 	"\x05queue\x18\x02 \x01(\rH\x00R\x05queue\x88\x01\x01\x12\x1b\n" +
-	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01\x12\x16\n" +
-	"\x06queues\x18\x04 \x01(\rR\x06queuesB\b\n" +
+	"\x06offset\x18\x03 \x01(\x04H\x01R\x06offset\x88\x01\x01\x12\x1a\n" +
+	"\bposition\x18\x05 \x01(\x04R\bposition\x12\x16\n" +
+	"\x06queues\x18\x04 \x01(\rR\x06queues\x12/\n" +
+	"\aresults\x18\x06 \x03(\v2\x15.silt.v1.SendResponseR\aresults\x122\n" +
+	"\n" +
+	"placements\x18\a \x03(\v2\x12.silt.v1.PlacementR\n" +
+	"placements\x12\x12\n" +
+	"\x04time\x18\b \x01(\x03R\x04time\x122\n" +
+	"\ftransactions\x18\t \x01(\v2\x0e.silt.v1.RangeR\ftransactionsB\b\n" +
 	"\x06_queueB\t\n" +
-	"\a_offset\"\x9a\x01\n" +
+	"\a_offset\"\xff\x01\n" +
+	"\tPlacement\x12+\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x17.silt.v1.Placement.KindR\x04kind\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
+	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x1a\n" +
+	"\bposition\x18\x05 \x01(\x04R\bposition\"e\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vKIND_STORED\x10\x01\x12\x10\n" +
+	"\fKIND_DELAYED\x10\x02\x12\x12\n" +
+	"\x0eKIND_DUPLICATE\x10\x03\x12\x10\n" +
+	"\fKIND_REFUSED\x10\x04\"\x9a\x01\n" +
 	"\x11SendStreamRequest\x123\n" +
 	"\abatches\x18\x01 \x03(\v2\x19.silt.v1.SendBatchRequestR\abatches\x128\n" +
 	"\fdestinations\x18\x02 \x03(\v2\x14.silt.v1.DestinationR\fdestinations\x12\x16\n" +
-	"\x06packed\x18\x0f \x01(\fR\x06packed\"W\n" +
+	"\x06packed\x18\x0f \x01(\fR\x06packed\"~\n" +
 	"\vDestination\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
-	"\x05queue\x18\x03 \x01(\rR\x05queue\"C\n" +
+	"\x05queue\x18\x03 \x01(\rR\x05queue\x12%\n" +
+	"\x0eproducer_group\x18\x04 \x01(\tR\rproducerGroup\"C\n" +
 	"\x12SendStreamResponse\x12-\n" +
 	"\aresults\x18\x01 \x03(\v2\x13.silt.v1.SendResultR\aresults\"{\n" +
 	"\n" +
@@ -2152,11 +2894,26 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\aoutcome\"H\n" +
 	"\x12PrepareSendRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\"{\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\"\x9a\x01\n" +
 	"\x13PrepareSendResponse\x12\x16\n" +
 	"\x06queues\x18\x01 \x01(\rR\x06queues\x12$\n" +
 	"\x0emax_body_bytes\x18\x02 \x01(\rR\fmaxBodyBytes\x12&\n" +
-	"\x0fmax_batch_bytes\x18\x03 \x01(\rR\rmaxBatchBytes\"\xf5\x01\n" +
+	"\x0fmax_batch_bytes\x18\x03 \x01(\rR\rmaxBatchBytes\x12\x1d\n" +
+	"\n" +
+	"key_queues\x18\x04 \x01(\rR\tkeyQueues\"h\n" +
+	"\rRecallRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12#\n" +
+	"\rrecall_handle\x18\x03 \x01(\tR\frecallHandle\"\x10\n" +
+	"\x0eRecallResponse\"S\n" +
+	"\rCommitRequest\x12\x1a\n" +
+	"\breceipts\x18\x01 \x03(\tR\breceipts\x12&\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\"\x10\n" +
+	"\x0eCommitResponse\"U\n" +
+	"\x0fRollbackRequest\x12\x1a\n" +
+	"\breceipts\x18\x01 \x03(\tR\breceipts\x12&\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\"\x12\n" +
+	"\x10RollbackResponse\"\xb3\x03\n" +
 	"\x0eReceiveRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
@@ -2164,15 +2921,28 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\fmax_messages\x18\x04 \x01(\rR\vmaxMessages\x12-\n" +
 	"\x04wait\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12/\n" +
 	"\x05lease\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x16\n" +
-	"\x06packed\x18\a \x01(\bR\x06packed\"\x85\x01\n" +
+	"\x06packed\x18\a \x01(\bR\x06packed\x12'\n" +
+	"\x06filter\x18\b \x01(\v2\x0f.silt.v1.FilterR\x06filter\x12\x18\n" +
+	"\aordered\x18\t \x01(\bR\aordered\x12\x1c\n" +
+	"\tbroadcast\x18\n" +
+	" \x01(\tR\tbroadcast\x12:\n" +
+	"\vidle_expiry\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"idleExpiry\x12\x1f\n" +
+	"\vcheck_backs\x18\f \x01(\bR\n" +
+	"checkBacks\"\x85\x01\n" +
 	"\x0fReceiveResponse\x122\n" +
 	"\bmessages\x18\x01 \x03(\v2\x16.silt.v1.StoredMessageR\bmessages\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.silt.v1.LeaseR\x06leases\x12\x16\n" +
-	"\x06packed\x18\x0f \x01(\fR\x06packed\"i\n" +
+	"\x06packed\x18\x0f \x01(\fR\x06packed\"\xe3\x01\n" +
 	"\x05Lease\x12$\n" +
 	"\x05range\x18\x01 \x01(\v2\x0e.silt.v1.RangeR\x05range\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12 \n" +
-	"\vredelivered\x18\x03 \x01(\bR\vredelivered\"\x81\x01\n" +
+	"\vredelivered\x18\x03 \x01(\bR\vredelivered\x12\x1a\n" +
+	"\bposition\x18\x04 \x01(\x04R\bposition\x12!\n" +
+	"\fafter_serial\x18\x05 \x01(\x04R\vafterSerial\x12\x18\n" +
+	"\aordered\x18\x06 \x01(\bR\aordered\x12\x1f\n" +
+	"\vwhole_queue\x18\a \x01(\bR\n" +
+	"wholeQueue\"\x81\x01\n" +
 	"\x05Range\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x06R\agroupId\x12\x19\n" +
 	"\blease_id\x18\x02 \x01(\x06R\aleaseId\x12\x14\n" +
@@ -2188,30 +2958,44 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x06extend\x18\x06 \x01(\v2\x16.silt.v1.ExtendRequestR\x06extend\x12\x16\n" +
 	"\x06serial\x18\a \x01(\x04R\x06serial\x12\x1f\n" +
 	"\vrest_unseen\x18\b \x01(\bR\n" +
-	"restUnseen\"\xa1\x01\n" +
+	"restUnseen\"\xde\x02\n" +
 	"\fSubscription\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\tR\x05group\x12/\n" +
 	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x16\n" +
-	"\x06packed\x18\x05 \x01(\bR\x06packed\"\xda\x01\n" +
+	"\x06packed\x18\x05 \x01(\bR\x06packed\x12'\n" +
+	"\x06filter\x18\x06 \x01(\v2\x0f.silt.v1.FilterR\x06filter\x12\x18\n" +
+	"\aordered\x18\a \x01(\bR\aordered\x12\x1c\n" +
+	"\tbroadcast\x18\b \x01(\tR\tbroadcast\x12:\n" +
+	"\vidle_expiry\x18\t \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"idleExpiry\x12\x1e\n" +
+	"\n" +
+	"sequential\x18\n" +
+	" \x01(\bR\n" +
+	"sequential\"\xf9\x01\n" +
 	"\x15ReceiveStreamResponse\x122\n" +
 	"\bmessages\x18\x01 \x03(\v2\x16.silt.v1.StoredMessageR\bmessages\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.silt.v1.LeaseR\x06leases\x12\x1c\n" +
 	"\tconfirmed\x18\x03 \x01(\x04R\tconfirmed\x12/\n" +
-	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x16\n" +
+	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1d\n" +
+	"\n" +
+	"void_below\x18\x05 \x01(\x06R\tvoidBelow\x12\x16\n" +
 	"\x06packed\x18\x0f \x01(\fR\x06packed\"P\n" +
 	"\n" +
 	"AckRequest\x12\x1a\n" +
 	"\breceipts\x18\x01 \x03(\tR\breceipts\x12&\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\"\r\n" +
-	"\vAckResponse\"\xc5\x01\n" +
+	"\vAckResponse\"\xfe\x01\n" +
 	"\x0eReleaseRequest\x12\x1a\n" +
 	"\breceipts\x18\x01 \x03(\tR\breceipts\x12&\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\x121\n" +
 	"\x05delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationH\x00R\x05delay\x12\x1a\n" +
 	"\abackoff\x18\x04 \x01(\bH\x00R\abackoff\x12\x18\n" +
-	"\x06unseen\x18\x05 \x01(\bH\x00R\x06unseenB\x06\n" +
+	"\x06unseen\x18\x05 \x01(\bH\x00R\x06unseen\x12!\n" +
+	"\vdead_letter\x18\x06 \x01(\bH\x00R\n" +
+	"deadLetter\x12\x14\n" +
+	"\x05error\x18\a \x01(\tR\x05errorB\x06\n" +
 	"\x04when\"%\n" +
 	"\x0fReleaseResponse\x12\x12\n" +
 	"\x04lost\x18\x01 \x01(\x04R\x04lost\"\x84\x01\n" +
@@ -2227,11 +3011,13 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x04time\x12\x18\n" +
 	"\x06latest\x18\x04 \x01(\bH\x00R\x06latestB\a\n" +
 	"\x05startB\b\n" +
-	"\x06_queue\"e\n" +
+	"\x06_queue\"\x84\x01\n" +
 	"\x06Cursor\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12,\n" +
 	"\x06queues\x18\x02 \x03(\v2\x14.silt.v1.QueueCursorR\x06queues\x12\x12\n" +
-	"\x04turn\x18\x03 \x01(\rR\x04turn\"M\n" +
+	"\x04turn\x18\x03 \x01(\rR\x04turn\x12\x1d\n" +
+	"\n" +
+	"all_queues\x18\x04 \x01(\bR\tallQueues\"M\n" +
 	"\vQueueCursor\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x10\n" +
@@ -2253,18 +3039,22 @@ const file_silt_v1_queue_proto_rawDesc = "" +
 	"\x06cursor\x18\x04 \x01(\v2\x0f.silt.v1.CursorR\x06cursor\x12!\n" +
 	"\fmax_messages\x18\x05 \x01(\x04R\vmaxMessages\x12\x16\n" +
 	"\x06follow\x18\x06 \x01(\bR\x06follow\x12\x16\n" +
-	"\x06packed\x18\a \x01(\bR\x06packed\"\x9f\x01\n" +
+	"\x06packed\x18\a \x01(\bR\x06packed\"\xbb\x01\n" +
 	"\x12ReadStreamResponse\x122\n" +
 	"\bmessages\x18\x01 \x03(\v2\x16.silt.v1.StoredMessageR\bmessages\x12'\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x0f.silt.v1.CursorR\x06cursor\x12\x14\n" +
-	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x16\n" +
-	"\x06packed\x18\x0f \x01(\fR\x06packed2\xd7\x05\n" +
+	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x1a\n" +
+	"\bposition\x18\x04 \x01(\x04R\bposition\x12\x16\n" +
+	"\x06packed\x18\x0f \x01(\fR\x06packed2\x8e\a\n" +
 	"\fQueueService\x123\n" +
 	"\x04Send\x12\x14.silt.v1.SendRequest\x1a\x15.silt.v1.SendResponse\x12B\n" +
 	"\tSendBatch\x12\x19.silt.v1.SendBatchRequest\x1a\x1a.silt.v1.SendBatchResponse\x12I\n" +
 	"\n" +
 	"SendStream\x12\x1a.silt.v1.SendStreamRequest\x1a\x1b.silt.v1.SendStreamResponse(\x010\x01\x12H\n" +
-	"\vPrepareSend\x12\x1b.silt.v1.PrepareSendRequest\x1a\x1c.silt.v1.PrepareSendResponse\x12<\n" +
+	"\vPrepareSend\x12\x1b.silt.v1.PrepareSendRequest\x1a\x1c.silt.v1.PrepareSendResponse\x129\n" +
+	"\x06Recall\x12\x16.silt.v1.RecallRequest\x1a\x17.silt.v1.RecallResponse\x129\n" +
+	"\x06Commit\x12\x16.silt.v1.CommitRequest\x1a\x17.silt.v1.CommitResponse\x12?\n" +
+	"\bRollback\x12\x18.silt.v1.RollbackRequest\x1a\x19.silt.v1.RollbackResponse\x12<\n" +
 	"\aReceive\x12\x17.silt.v1.ReceiveRequest\x1a\x18.silt.v1.ReceiveResponse\x12R\n" +
 	"\rReceiveStream\x12\x1d.silt.v1.ReceiveStreamRequest\x1a\x1e.silt.v1.ReceiveStreamResponse(\x010\x01\x120\n" +
 	"\x03Ack\x12\x13.silt.v1.AckRequest\x1a\x14.silt.v1.AckResponse\x12<\n" +
@@ -2286,108 +3076,135 @@ func file_silt_v1_queue_proto_rawDescGZIP() []byte {
 	return file_silt_v1_queue_proto_rawDescData
 }
 
-var file_silt_v1_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_silt_v1_queue_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_silt_v1_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_silt_v1_queue_proto_goTypes = []any{
-	(*SendRequest)(nil),           // 0: silt.v1.SendRequest
-	(*SendResponse)(nil),          // 1: silt.v1.SendResponse
-	(*SendBatchRequest)(nil),      // 2: silt.v1.SendBatchRequest
-	(*SendBatchResponse)(nil),     // 3: silt.v1.SendBatchResponse
-	(*SendStreamRequest)(nil),     // 4: silt.v1.SendStreamRequest
-	(*Destination)(nil),           // 5: silt.v1.Destination
-	(*SendStreamResponse)(nil),    // 6: silt.v1.SendStreamResponse
-	(*SendResult)(nil),            // 7: silt.v1.SendResult
-	(*PrepareSendRequest)(nil),    // 8: silt.v1.PrepareSendRequest
-	(*PrepareSendResponse)(nil),   // 9: silt.v1.PrepareSendResponse
-	(*ReceiveRequest)(nil),        // 10: silt.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),       // 11: silt.v1.ReceiveResponse
-	(*Lease)(nil),                 // 12: silt.v1.Lease
-	(*Range)(nil),                 // 13: silt.v1.Range
-	(*ReceiveStreamRequest)(nil),  // 14: silt.v1.ReceiveStreamRequest
-	(*Subscription)(nil),          // 15: silt.v1.Subscription
-	(*ReceiveStreamResponse)(nil), // 16: silt.v1.ReceiveStreamResponse
-	(*AckRequest)(nil),            // 17: silt.v1.AckRequest
-	(*AckResponse)(nil),           // 18: silt.v1.AckResponse
-	(*ReleaseRequest)(nil),        // 19: silt.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 20: silt.v1.ReleaseResponse
-	(*ExtendRequest)(nil),         // 21: silt.v1.ExtendRequest
-	(*ExtendResponse)(nil),        // 22: silt.v1.ExtendResponse
-	(*Selection)(nil),             // 23: silt.v1.Selection
-	(*Cursor)(nil),                // 24: silt.v1.Cursor
-	(*QueueCursor)(nil),           // 25: silt.v1.QueueCursor
-	(*ReadRequest)(nil),           // 26: silt.v1.ReadRequest
-	(*ReadResponse)(nil),          // 27: silt.v1.ReadResponse
-	(*ReadStreamRequest)(nil),     // 28: silt.v1.ReadStreamRequest
-	(*ReadStreamResponse)(nil),    // 29: silt.v1.ReadStreamResponse
-	(*Message)(nil),               // 30: silt.v1.Message
-	(*Failure)(nil),               // 31: silt.v1.Failure
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*StoredMessage)(nil),         // 33: silt.v1.StoredMessage
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(Placement_Kind)(0),           // 0: silt.v1.Placement.Kind
+	(*SendRequest)(nil),           // 1: silt.v1.SendRequest
+	(*SendResponse)(nil),          // 2: silt.v1.SendResponse
+	(*SendBatchRequest)(nil),      // 3: silt.v1.SendBatchRequest
+	(*SendBatchResponse)(nil),     // 4: silt.v1.SendBatchResponse
+	(*Placement)(nil),             // 5: silt.v1.Placement
+	(*SendStreamRequest)(nil),     // 6: silt.v1.SendStreamRequest
+	(*Destination)(nil),           // 7: silt.v1.Destination
+	(*SendStreamResponse)(nil),    // 8: silt.v1.SendStreamResponse
+	(*SendResult)(nil),            // 9: silt.v1.SendResult
+	(*PrepareSendRequest)(nil),    // 10: silt.v1.PrepareSendRequest
+	(*PrepareSendResponse)(nil),   // 11: silt.v1.PrepareSendResponse
+	(*RecallRequest)(nil),         // 12: silt.v1.RecallRequest
+	(*RecallResponse)(nil),        // 13: silt.v1.RecallResponse
+	(*CommitRequest)(nil),         // 14: silt.v1.CommitRequest
+	(*CommitResponse)(nil),        // 15: silt.v1.CommitResponse
+	(*RollbackRequest)(nil),       // 16: silt.v1.RollbackRequest
+	(*RollbackResponse)(nil),      // 17: silt.v1.RollbackResponse
+	(*ReceiveRequest)(nil),        // 18: silt.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),       // 19: silt.v1.ReceiveResponse
+	(*Lease)(nil),                 // 20: silt.v1.Lease
+	(*Range)(nil),                 // 21: silt.v1.Range
+	(*ReceiveStreamRequest)(nil),  // 22: silt.v1.ReceiveStreamRequest
+	(*Subscription)(nil),          // 23: silt.v1.Subscription
+	(*ReceiveStreamResponse)(nil), // 24: silt.v1.ReceiveStreamResponse
+	(*AckRequest)(nil),            // 25: silt.v1.AckRequest
+	(*AckResponse)(nil),           // 26: silt.v1.AckResponse
+	(*ReleaseRequest)(nil),        // 27: silt.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 28: silt.v1.ReleaseResponse
+	(*ExtendRequest)(nil),         // 29: silt.v1.ExtendRequest
+	(*ExtendResponse)(nil),        // 30: silt.v1.ExtendResponse
+	(*Selection)(nil),             // 31: silt.v1.Selection
+	(*Cursor)(nil),                // 32: silt.v1.Cursor
+	(*QueueCursor)(nil),           // 33: silt.v1.QueueCursor
+	(*ReadRequest)(nil),           // 34: silt.v1.ReadRequest
+	(*ReadResponse)(nil),          // 35: silt.v1.ReadResponse
+	(*ReadStreamRequest)(nil),     // 36: silt.v1.ReadStreamRequest
+	(*ReadStreamResponse)(nil),    // 37: silt.v1.ReadStreamResponse
+	(*Message)(nil),               // 38: silt.v1.Message
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*Failure)(nil),               // 40: silt.v1.Failure
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
+	(*Filter)(nil),                // 42: silt.v1.Filter
+	(*StoredMessage)(nil),         // 43: silt.v1.StoredMessage
 }
 var file_silt_v1_queue_proto_depIdxs = []int32{
-	30, // 0: silt.v1.SendRequest.message:type_name -> silt.v1.Message
-	30, // 1: silt.v1.SendBatchRequest.messages:type_name -> silt.v1.Message
-	2,  // 2: silt.v1.SendStreamRequest.batches:type_name -> silt.v1.SendBatchRequest
-	5,  // 3: silt.v1.SendStreamRequest.destinations:type_name -> silt.v1.Destination
-	7,  // 4: silt.v1.SendStreamResponse.results:type_name -> silt.v1.SendResult
-	3,  // 5: silt.v1.SendResult.stored:type_name -> silt.v1.SendBatchResponse
-	31, // 6: silt.v1.SendResult.failure:type_name -> silt.v1.Failure
-	32, // 7: silt.v1.ReceiveRequest.wait:type_name -> google.protobuf.Duration
-	32, // 8: silt.v1.ReceiveRequest.lease:type_name -> google.protobuf.Duration
-	33, // 9: silt.v1.ReceiveResponse.messages:type_name -> silt.v1.StoredMessage
-	12, // 10: silt.v1.ReceiveResponse.leases:type_name -> silt.v1.Lease
-	13, // 11: silt.v1.Lease.range:type_name -> silt.v1.Range
-	15, // 12: silt.v1.ReceiveStreamRequest.subscription:type_name -> silt.v1.Subscription
-	17, // 13: silt.v1.ReceiveStreamRequest.ack:type_name -> silt.v1.AckRequest
-	19, // 14: silt.v1.ReceiveStreamRequest.releases:type_name -> silt.v1.ReleaseRequest
-	21, // 15: silt.v1.ReceiveStreamRequest.extend:type_name -> silt.v1.ExtendRequest
-	32, // 16: silt.v1.Subscription.lease:type_name -> google.protobuf.Duration
-	33, // 17: silt.v1.ReceiveStreamResponse.messages:type_name -> silt.v1.StoredMessage
-	12, // 18: silt.v1.ReceiveStreamResponse.leases:type_name -> silt.v1.Lease
-	32, // 19: silt.v1.ReceiveStreamResponse.lease:type_name -> google.protobuf.Duration
-	13, // 20: silt.v1.AckRequest.ranges:type_name -> silt.v1.Range
-	13, // 21: silt.v1.ReleaseRequest.ranges:type_name -> silt.v1.Range
-	32, // 22: silt.v1.ReleaseRequest.delay:type_name -> google.protobuf.Duration
-	13, // 23: silt.v1.ExtendRequest.ranges:type_name -> silt.v1.Range
-	32, // 24: silt.v1.ExtendRequest.lease:type_name -> google.protobuf.Duration
-	34, // 25: silt.v1.Selection.time:type_name -> google.protobuf.Timestamp
-	25, // 26: silt.v1.Cursor.queues:type_name -> silt.v1.QueueCursor
-	23, // 27: silt.v1.ReadRequest.from:type_name -> silt.v1.Selection
-	24, // 28: silt.v1.ReadRequest.cursor:type_name -> silt.v1.Cursor
-	32, // 29: silt.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
-	33, // 30: silt.v1.ReadResponse.messages:type_name -> silt.v1.StoredMessage
-	24, // 31: silt.v1.ReadResponse.cursor:type_name -> silt.v1.Cursor
-	23, // 32: silt.v1.ReadStreamRequest.from:type_name -> silt.v1.Selection
-	24, // 33: silt.v1.ReadStreamRequest.cursor:type_name -> silt.v1.Cursor
-	33, // 34: silt.v1.ReadStreamResponse.messages:type_name -> silt.v1.StoredMessage
-	24, // 35: silt.v1.ReadStreamResponse.cursor:type_name -> silt.v1.Cursor
-	0,  // 36: silt.v1.QueueService.Send:input_type -> silt.v1.SendRequest
-	2,  // 37: silt.v1.QueueService.SendBatch:input_type -> silt.v1.SendBatchRequest
-	4,  // 38: silt.v1.QueueService.SendStream:input_type -> silt.v1.SendStreamRequest
-	8,  // 39: silt.v1.QueueService.PrepareSend:input_type -> silt.v1.PrepareSendRequest
-	10, // 40: silt.v1.QueueService.Receive:input_type -> silt.v1.ReceiveRequest
-	14, // 41: silt.v1.QueueService.ReceiveStream:input_type -> silt.v1.ReceiveStreamRequest
-	17, // 42: silt.v1.QueueService.Ack:input_type -> silt.v1.AckRequest
-	19, // 43: silt.v1.QueueService.Release:input_type -> silt.v1.ReleaseRequest
-	21, // 44: silt.v1.QueueService.Extend:input_type -> silt.v1.ExtendRequest
-	26, // 45: silt.v1.QueueService.Read:input_type -> silt.v1.ReadRequest
-	28, // 46: silt.v1.QueueService.ReadStream:input_type -> silt.v1.ReadStreamRequest
-	1,  // 47: silt.v1.QueueService.Send:output_type -> silt.v1.SendResponse
-	3,  // 48: silt.v1.QueueService.SendBatch:output_type -> silt.v1.SendBatchResponse
-	6,  // 49: silt.v1.QueueService.SendStream:output_type -> silt.v1.SendStreamResponse
-	9,  // 50: silt.v1.QueueService.PrepareSend:output_type -> silt.v1.PrepareSendResponse
-	11, // 51: silt.v1.QueueService.Receive:output_type -> silt.v1.ReceiveResponse
-	16, // 52: silt.v1.QueueService.ReceiveStream:output_type -> silt.v1.ReceiveStreamResponse
-	18, // 53: silt.v1.QueueService.Ack:output_type -> silt.v1.AckResponse
-	20, // 54: silt.v1.QueueService.Release:output_type -> silt.v1.ReleaseResponse
-	22, // 55: silt.v1.QueueService.Extend:output_type -> silt.v1.ExtendResponse
-	27, // 56: silt.v1.QueueService.Read:output_type -> silt.v1.ReadResponse
-	29, // 57: silt.v1.QueueService.ReadStream:output_type -> silt.v1.ReadStreamResponse
-	47, // [47:58] is the sub-list for method output_type
-	36, // [36:47] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	38, // 0: silt.v1.SendRequest.message:type_name -> silt.v1.Message
+	39, // 1: silt.v1.SendResponse.due:type_name -> google.protobuf.Timestamp
+	38, // 2: silt.v1.SendBatchRequest.messages:type_name -> silt.v1.Message
+	2,  // 3: silt.v1.SendBatchResponse.results:type_name -> silt.v1.SendResponse
+	5,  // 4: silt.v1.SendBatchResponse.placements:type_name -> silt.v1.Placement
+	21, // 5: silt.v1.SendBatchResponse.transactions:type_name -> silt.v1.Range
+	0,  // 6: silt.v1.Placement.kind:type_name -> silt.v1.Placement.Kind
+	3,  // 7: silt.v1.SendStreamRequest.batches:type_name -> silt.v1.SendBatchRequest
+	7,  // 8: silt.v1.SendStreamRequest.destinations:type_name -> silt.v1.Destination
+	9,  // 9: silt.v1.SendStreamResponse.results:type_name -> silt.v1.SendResult
+	4,  // 10: silt.v1.SendResult.stored:type_name -> silt.v1.SendBatchResponse
+	40, // 11: silt.v1.SendResult.failure:type_name -> silt.v1.Failure
+	21, // 12: silt.v1.CommitRequest.ranges:type_name -> silt.v1.Range
+	21, // 13: silt.v1.RollbackRequest.ranges:type_name -> silt.v1.Range
+	41, // 14: silt.v1.ReceiveRequest.wait:type_name -> google.protobuf.Duration
+	41, // 15: silt.v1.ReceiveRequest.lease:type_name -> google.protobuf.Duration
+	42, // 16: silt.v1.ReceiveRequest.filter:type_name -> silt.v1.Filter
+	41, // 17: silt.v1.ReceiveRequest.idle_expiry:type_name -> google.protobuf.Duration
+	43, // 18: silt.v1.ReceiveResponse.messages:type_name -> silt.v1.StoredMessage
+	20, // 19: silt.v1.ReceiveResponse.leases:type_name -> silt.v1.Lease
+	21, // 20: silt.v1.Lease.range:type_name -> silt.v1.Range
+	23, // 21: silt.v1.ReceiveStreamRequest.subscription:type_name -> silt.v1.Subscription
+	25, // 22: silt.v1.ReceiveStreamRequest.ack:type_name -> silt.v1.AckRequest
+	27, // 23: silt.v1.ReceiveStreamRequest.releases:type_name -> silt.v1.ReleaseRequest
+	29, // 24: silt.v1.ReceiveStreamRequest.extend:type_name -> silt.v1.ExtendRequest
+	41, // 25: silt.v1.Subscription.lease:type_name -> google.protobuf.Duration
+	42, // 26: silt.v1.Subscription.filter:type_name -> silt.v1.Filter
+	41, // 27: silt.v1.Subscription.idle_expiry:type_name -> google.protobuf.Duration
+	43, // 28: silt.v1.ReceiveStreamResponse.messages:type_name -> silt.v1.StoredMessage
+	20, // 29: silt.v1.ReceiveStreamResponse.leases:type_name -> silt.v1.Lease
+	41, // 30: silt.v1.ReceiveStreamResponse.lease:type_name -> google.protobuf.Duration
+	21, // 31: silt.v1.AckRequest.ranges:type_name -> silt.v1.Range
+	21, // 32: silt.v1.ReleaseRequest.ranges:type_name -> silt.v1.Range
+	41, // 33: silt.v1.ReleaseRequest.delay:type_name -> google.protobuf.Duration
+	21, // 34: silt.v1.ExtendRequest.ranges:type_name -> silt.v1.Range
+	41, // 35: silt.v1.ExtendRequest.lease:type_name -> google.protobuf.Duration
+	39, // 36: silt.v1.Selection.time:type_name -> google.protobuf.Timestamp
+	33, // 37: silt.v1.Cursor.queues:type_name -> silt.v1.QueueCursor
+	31, // 38: silt.v1.ReadRequest.from:type_name -> silt.v1.Selection
+	32, // 39: silt.v1.ReadRequest.cursor:type_name -> silt.v1.Cursor
+	41, // 40: silt.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
+	43, // 41: silt.v1.ReadResponse.messages:type_name -> silt.v1.StoredMessage
+	32, // 42: silt.v1.ReadResponse.cursor:type_name -> silt.v1.Cursor
+	31, // 43: silt.v1.ReadStreamRequest.from:type_name -> silt.v1.Selection
+	32, // 44: silt.v1.ReadStreamRequest.cursor:type_name -> silt.v1.Cursor
+	43, // 45: silt.v1.ReadStreamResponse.messages:type_name -> silt.v1.StoredMessage
+	32, // 46: silt.v1.ReadStreamResponse.cursor:type_name -> silt.v1.Cursor
+	1,  // 47: silt.v1.QueueService.Send:input_type -> silt.v1.SendRequest
+	3,  // 48: silt.v1.QueueService.SendBatch:input_type -> silt.v1.SendBatchRequest
+	6,  // 49: silt.v1.QueueService.SendStream:input_type -> silt.v1.SendStreamRequest
+	10, // 50: silt.v1.QueueService.PrepareSend:input_type -> silt.v1.PrepareSendRequest
+	12, // 51: silt.v1.QueueService.Recall:input_type -> silt.v1.RecallRequest
+	14, // 52: silt.v1.QueueService.Commit:input_type -> silt.v1.CommitRequest
+	16, // 53: silt.v1.QueueService.Rollback:input_type -> silt.v1.RollbackRequest
+	18, // 54: silt.v1.QueueService.Receive:input_type -> silt.v1.ReceiveRequest
+	22, // 55: silt.v1.QueueService.ReceiveStream:input_type -> silt.v1.ReceiveStreamRequest
+	25, // 56: silt.v1.QueueService.Ack:input_type -> silt.v1.AckRequest
+	27, // 57: silt.v1.QueueService.Release:input_type -> silt.v1.ReleaseRequest
+	29, // 58: silt.v1.QueueService.Extend:input_type -> silt.v1.ExtendRequest
+	34, // 59: silt.v1.QueueService.Read:input_type -> silt.v1.ReadRequest
+	36, // 60: silt.v1.QueueService.ReadStream:input_type -> silt.v1.ReadStreamRequest
+	2,  // 61: silt.v1.QueueService.Send:output_type -> silt.v1.SendResponse
+	4,  // 62: silt.v1.QueueService.SendBatch:output_type -> silt.v1.SendBatchResponse
+	8,  // 63: silt.v1.QueueService.SendStream:output_type -> silt.v1.SendStreamResponse
+	11, // 64: silt.v1.QueueService.PrepareSend:output_type -> silt.v1.PrepareSendResponse
+	13, // 65: silt.v1.QueueService.Recall:output_type -> silt.v1.RecallResponse
+	15, // 66: silt.v1.QueueService.Commit:output_type -> silt.v1.CommitResponse
+	17, // 67: silt.v1.QueueService.Rollback:output_type -> silt.v1.RollbackResponse
+	19, // 68: silt.v1.QueueService.Receive:output_type -> silt.v1.ReceiveResponse
+	24, // 69: silt.v1.QueueService.ReceiveStream:output_type -> silt.v1.ReceiveStreamResponse
+	26, // 70: silt.v1.QueueService.Ack:output_type -> silt.v1.AckResponse
+	28, // 71: silt.v1.QueueService.Release:output_type -> silt.v1.ReleaseResponse
+	30, // 72: silt.v1.QueueService.Extend:output_type -> silt.v1.ExtendResponse
+	35, // 73: silt.v1.QueueService.Read:output_type -> silt.v1.ReadResponse
+	37, // 74: silt.v1.QueueService.ReadStream:output_type -> silt.v1.ReadStreamResponse
+	61, // [61:75] is the sub-list for method output_type
+	47, // [47:61] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_silt_v1_queue_proto_init() }
@@ -2400,16 +3217,17 @@ func file_silt_v1_queue_proto_init() {
 	file_silt_v1_queue_proto_msgTypes[1].OneofWrappers = []any{}
 	file_silt_v1_queue_proto_msgTypes[2].OneofWrappers = []any{}
 	file_silt_v1_queue_proto_msgTypes[3].OneofWrappers = []any{}
-	file_silt_v1_queue_proto_msgTypes[7].OneofWrappers = []any{
+	file_silt_v1_queue_proto_msgTypes[8].OneofWrappers = []any{
 		(*SendResult_Stored)(nil),
 		(*SendResult_Failure)(nil),
 	}
-	file_silt_v1_queue_proto_msgTypes[19].OneofWrappers = []any{
+	file_silt_v1_queue_proto_msgTypes[26].OneofWrappers = []any{
 		(*ReleaseRequest_Delay)(nil),
 		(*ReleaseRequest_Backoff)(nil),
 		(*ReleaseRequest_Unseen)(nil),
+		(*ReleaseRequest_DeadLetter)(nil),
 	}
-	file_silt_v1_queue_proto_msgTypes[23].OneofWrappers = []any{
+	file_silt_v1_queue_proto_msgTypes[30].OneofWrappers = []any{
 		(*Selection_Offset)(nil),
 		(*Selection_Time)(nil),
 		(*Selection_Latest)(nil),
@@ -2419,13 +3237,14 @@ func file_silt_v1_queue_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_v1_queue_proto_rawDesc), len(file_silt_v1_queue_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   30,
+			NumEnums:      1,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_silt_v1_queue_proto_goTypes,
 		DependencyIndexes: file_silt_v1_queue_proto_depIdxs,
+		EnumInfos:         file_silt_v1_queue_proto_enumTypes,
 		MessageInfos:      file_silt_v1_queue_proto_msgTypes,
 	}.Build()
 	File_silt_v1_queue_proto = out.File

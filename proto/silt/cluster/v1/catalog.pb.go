@@ -22,15 +22,26 @@ const (
 )
 
 type Topic struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Namespace     string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Queues        uint32                 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
-	Created       int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`
-	Retention     int64                  `protobuf:"varint,6,opt,name=retention,proto3" json:"retention,omitempty"`
-	MaxAge        int64                  `protobuf:"varint,7,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
-	MaxBytes      uint64                 `protobuf:"varint,8,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Queues    uint32                 `protobuf:"varint,4,opt,name=queues,proto3" json:"queues,omitempty"`
+	Created   int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`
+	Retention int64                  `protobuf:"varint,6,opt,name=retention,proto3" json:"retention,omitempty"`
+	MaxAge    int64                  `protobuf:"varint,7,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
+	MaxBytes  uint64                 `protobuf:"varint,8,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// Here and in Group, a setting that is zero or absent has its default.
+	KeyQueues     uint32 `protobuf:"varint,9,opt,name=key_queues,json=keyQueues,proto3" json:"key_queues,omitempty"`
+	Ttl           int64  `protobuf:"varint,10,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	MaxLength     uint64 `protobuf:"varint,11,opt,name=max_length,json=maxLength,proto3" json:"max_length,omitempty"`
+	DropOldest    bool   `protobuf:"varint,12,opt,name=drop_oldest,json=dropOldest,proto3" json:"drop_oldest,omitempty"`
+	DedupWindow   int64  `protobuf:"varint,13,opt,name=dedup_window,json=dedupWindow,proto3" json:"dedup_window,omitempty"`
+	CheckAfter    int64  `protobuf:"varint,14,opt,name=check_after,json=checkAfter,proto3" json:"check_after,omitempty"`
+	CheckInterval int64  `protobuf:"varint,15,opt,name=check_interval,json=checkInterval,proto3" json:"check_interval,omitempty"`
+	MaxChecks     uint32 `protobuf:"varint,16,opt,name=max_checks,json=maxChecks,proto3" json:"max_checks,omitempty"`
+	// Set on the hidden topic that holds a producer group's half messages for that topic.
+	ParentId      uint64 `protobuf:"varint,17,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,16 +132,90 @@ func (x *Topic) GetMaxBytes() uint64 {
 	return 0
 }
 
+func (x *Topic) GetKeyQueues() uint32 {
+	if x != nil {
+		return x.KeyQueues
+	}
+	return 0
+}
+
+func (x *Topic) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *Topic) GetMaxLength() uint64 {
+	if x != nil {
+		return x.MaxLength
+	}
+	return 0
+}
+
+func (x *Topic) GetDropOldest() bool {
+	if x != nil {
+		return x.DropOldest
+	}
+	return false
+}
+
+func (x *Topic) GetDedupWindow() int64 {
+	if x != nil {
+		return x.DedupWindow
+	}
+	return 0
+}
+
+func (x *Topic) GetCheckAfter() int64 {
+	if x != nil {
+		return x.CheckAfter
+	}
+	return 0
+}
+
+func (x *Topic) GetCheckInterval() int64 {
+	if x != nil {
+		return x.CheckInterval
+	}
+	return 0
+}
+
+func (x *Topic) GetMaxChecks() uint32 {
+	if x != nil {
+		return x.MaxChecks
+	}
+	return 0
+}
+
+func (x *Topic) GetParentId() uint64 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
 type Group struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	TopicId       uint64                 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Created       int64                  `protobuf:"varint,4,opt,name=created,proto3" json:"created,omitempty"`
-	Lease         int64                  `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
-	FromLatest    bool                   `protobuf:"varint,6,opt,name=from_latest,json=fromLatest,proto3" json:"from_latest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Id                uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	TopicId           uint64                 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Name              string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Created           int64                  `protobuf:"varint,4,opt,name=created,proto3" json:"created,omitempty"`
+	Lease             int64                  `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	FromLatest        bool                   `protobuf:"varint,6,opt,name=from_latest,json=fromLatest,proto3" json:"from_latest,omitempty"`
+	FilterTags        string                 `protobuf:"bytes,7,opt,name=filter_tags,json=filterTags,proto3" json:"filter_tags,omitempty"`
+	FilterSql         string                 `protobuf:"bytes,8,opt,name=filter_sql,json=filterSql,proto3" json:"filter_sql,omitempty"`
+	Ordered           bool                   `protobuf:"varint,9,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	MaxAttempts       *uint32                `protobuf:"varint,10,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
+	Backoff           *int64                 `protobuf:"varint,11,opt,name=backoff,proto3,oneof" json:"backoff,omitempty"`
+	MaxBackoff        *int64                 `protobuf:"varint,12,opt,name=max_backoff,json=maxBackoff,proto3,oneof" json:"max_backoff,omitempty"`
+	DeadLetterTopic   string                 `protobuf:"bytes,13,opt,name=dead_letter_topic,json=deadLetterTopic,proto3" json:"dead_letter_topic,omitempty"`
+	DeadLetterOrdered bool                   `protobuf:"varint,14,opt,name=dead_letter_ordered,json=deadLetterOrdered,proto3" json:"dead_letter_ordered,omitempty"`
+	DeadLetterDropped bool                   `protobuf:"varint,15,opt,name=dead_letter_dropped,json=deadLetterDropped,proto3" json:"dead_letter_dropped,omitempty"`
+	Paused            bool                   `protobuf:"varint,16,opt,name=paused,proto3" json:"paused,omitempty"`
+	IdleExpiry        int64                  `protobuf:"varint,17,opt,name=idle_expiry,json=idleExpiry,proto3" json:"idle_expiry,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -203,6 +288,83 @@ func (x *Group) GetFromLatest() bool {
 		return x.FromLatest
 	}
 	return false
+}
+
+func (x *Group) GetFilterTags() string {
+	if x != nil {
+		return x.FilterTags
+	}
+	return ""
+}
+
+func (x *Group) GetFilterSql() string {
+	if x != nil {
+		return x.FilterSql
+	}
+	return ""
+}
+
+func (x *Group) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *Group) GetMaxAttempts() uint32 {
+	if x != nil && x.MaxAttempts != nil {
+		return *x.MaxAttempts
+	}
+	return 0
+}
+
+func (x *Group) GetBackoff() int64 {
+	if x != nil && x.Backoff != nil {
+		return *x.Backoff
+	}
+	return 0
+}
+
+func (x *Group) GetMaxBackoff() int64 {
+	if x != nil && x.MaxBackoff != nil {
+		return *x.MaxBackoff
+	}
+	return 0
+}
+
+func (x *Group) GetDeadLetterTopic() string {
+	if x != nil {
+		return x.DeadLetterTopic
+	}
+	return ""
+}
+
+func (x *Group) GetDeadLetterOrdered() bool {
+	if x != nil {
+		return x.DeadLetterOrdered
+	}
+	return false
+}
+
+func (x *Group) GetDeadLetterDropped() bool {
+	if x != nil {
+		return x.DeadLetterDropped
+	}
+	return false
+}
+
+func (x *Group) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Group) GetIdleExpiry() int64 {
+	if x != nil {
+		return x.IdleExpiry
+	}
+	return 0
 }
 
 // Tombstone names a deleted topic or group until every shard has dropped it.
@@ -508,7 +670,7 @@ var File_silt_cluster_v1_catalog_proto protoreflect.FileDescriptor
 
 const file_silt_cluster_v1_catalog_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsilt/cluster/v1/catalog.proto\x12\x0fsilt.cluster.v1\"\xcf\x01\n" +
+	"\x1dsilt/cluster/v1/catalog.proto\x12\x0fsilt.cluster.v1\"\xe7\x03\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -517,7 +679,22 @@ const file_silt_cluster_v1_catalog_proto_rawDesc = "" +
 	"\acreated\x18\x05 \x01(\x03R\acreated\x12\x1c\n" +
 	"\tretention\x18\x06 \x01(\x03R\tretention\x12\x17\n" +
 	"\amax_age\x18\a \x01(\x03R\x06maxAge\x12\x1b\n" +
-	"\tmax_bytes\x18\b \x01(\x04R\bmaxBytes\"\x97\x01\n" +
+	"\tmax_bytes\x18\b \x01(\x04R\bmaxBytes\x12\x1d\n" +
+	"\n" +
+	"key_queues\x18\t \x01(\rR\tkeyQueues\x12\x10\n" +
+	"\x03ttl\x18\n" +
+	" \x01(\x03R\x03ttl\x12\x1d\n" +
+	"\n" +
+	"max_length\x18\v \x01(\x04R\tmaxLength\x12\x1f\n" +
+	"\vdrop_oldest\x18\f \x01(\bR\n" +
+	"dropOldest\x12!\n" +
+	"\fdedup_window\x18\r \x01(\x03R\vdedupWindow\x12\x1f\n" +
+	"\vcheck_after\x18\x0e \x01(\x03R\n" +
+	"checkAfter\x12%\n" +
+	"\x0echeck_interval\x18\x0f \x01(\x03R\rcheckInterval\x12\x1d\n" +
+	"\n" +
+	"max_checks\x18\x10 \x01(\rR\tmaxChecks\x12\x1b\n" +
+	"\tparent_id\x18\x11 \x01(\x04R\bparentId\"\xd0\x04\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x12\n" +
@@ -525,7 +702,27 @@ const file_silt_cluster_v1_catalog_proto_rawDesc = "" +
 	"\acreated\x18\x04 \x01(\x03R\acreated\x12\x14\n" +
 	"\x05lease\x18\x05 \x01(\x03R\x05lease\x12\x1f\n" +
 	"\vfrom_latest\x18\x06 \x01(\bR\n" +
-	"fromLatest\"N\n" +
+	"fromLatest\x12\x1f\n" +
+	"\vfilter_tags\x18\a \x01(\tR\n" +
+	"filterTags\x12\x1d\n" +
+	"\n" +
+	"filter_sql\x18\b \x01(\tR\tfilterSql\x12\x18\n" +
+	"\aordered\x18\t \x01(\bR\aordered\x12&\n" +
+	"\fmax_attempts\x18\n" +
+	" \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x12\x1d\n" +
+	"\abackoff\x18\v \x01(\x03H\x01R\abackoff\x88\x01\x01\x12$\n" +
+	"\vmax_backoff\x18\f \x01(\x03H\x02R\n" +
+	"maxBackoff\x88\x01\x01\x12*\n" +
+	"\x11dead_letter_topic\x18\r \x01(\tR\x0fdeadLetterTopic\x12.\n" +
+	"\x13dead_letter_ordered\x18\x0e \x01(\bR\x11deadLetterOrdered\x12.\n" +
+	"\x13dead_letter_dropped\x18\x0f \x01(\bR\x11deadLetterDropped\x12\x16\n" +
+	"\x06paused\x18\x10 \x01(\bR\x06paused\x12\x1f\n" +
+	"\vidle_expiry\x18\x11 \x01(\x03R\n" +
+	"idleExpiryB\x0f\n" +
+	"\r_max_attemptsB\n" +
+	"\n" +
+	"\b_backoffB\x0e\n" +
+	"\f_max_backoff\"N\n" +
 	"\tTombstone\x12\x1b\n" +
 	"\btopic_id\x18\x01 \x01(\x04H\x00R\atopicId\x12\x1b\n" +
 	"\bgroup_id\x18\x02 \x01(\x06H\x00R\agroupIdB\a\n" +
@@ -587,6 +784,7 @@ func file_silt_cluster_v1_catalog_proto_init() {
 	if File_silt_cluster_v1_catalog_proto != nil {
 		return
 	}
+	file_silt_cluster_v1_catalog_proto_msgTypes[1].OneofWrappers = []any{}
 	file_silt_cluster_v1_catalog_proto_msgTypes[2].OneofWrappers = []any{
 		(*Tombstone_TopicId)(nil),
 		(*Tombstone_GroupId)(nil),

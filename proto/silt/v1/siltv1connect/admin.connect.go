@@ -59,6 +59,24 @@ const (
 	// AdminServiceDeleteGroupProcedure is the fully-qualified name of the AdminService's DeleteGroup
 	// RPC.
 	AdminServiceDeleteGroupProcedure = "/silt.v1.AdminService/DeleteGroup"
+	// AdminServiceSeekProcedure is the fully-qualified name of the AdminService's Seek RPC.
+	AdminServiceSeekProcedure = "/silt.v1.AdminService/Seek"
+	// AdminServiceLookupProcedure is the fully-qualified name of the AdminService's Lookup RPC.
+	AdminServiceLookupProcedure = "/silt.v1.AdminService/Lookup"
+	// AdminServiceListStuckProcedure is the fully-qualified name of the AdminService's ListStuck RPC.
+	AdminServiceListStuckProcedure = "/silt.v1.AdminService/ListStuck"
+	// AdminServiceListTransactionsProcedure is the fully-qualified name of the AdminService's
+	// ListTransactions RPC.
+	AdminServiceListTransactionsProcedure = "/silt.v1.AdminService/ListTransactions"
+	// AdminServiceListDeadLettersProcedure is the fully-qualified name of the AdminService's
+	// ListDeadLetters RPC.
+	AdminServiceListDeadLettersProcedure = "/silt.v1.AdminService/ListDeadLetters"
+	// AdminServiceRedriveDeadLettersProcedure is the fully-qualified name of the AdminService's
+	// RedriveDeadLetters RPC.
+	AdminServiceRedriveDeadLettersProcedure = "/silt.v1.AdminService/RedriveDeadLetters"
+	// AdminServicePurgeDeadLettersProcedure is the fully-qualified name of the AdminService's
+	// PurgeDeadLetters RPC.
+	AdminServicePurgeDeadLettersProcedure = "/silt.v1.AdminService/PurgeDeadLetters"
 	// AdminServiceGetStatusProcedure is the fully-qualified name of the AdminService's GetStatus RPC.
 	AdminServiceGetStatusProcedure = "/silt.v1.AdminService/GetStatus"
 	// AdminServiceOffloadProcedure is the fully-qualified name of the AdminService's Offload RPC.
@@ -82,6 +100,20 @@ type AdminServiceClient interface {
 	// ListGroups gives groups by topic, then by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
+	// Seek moves a group: what is before the new position counts as settled, and what is from it
+	// on as never delivered. Leases end, and acks of messages delivered before it change nothing.
+	Seek(context.Context, *v1.SeekRequest) (*v1.SeekResponse, error)
+	// Lookup finds messages without consuming them, and says what became of each in every group.
+	Lookup(context.Context, *v1.LookupRequest) (*v1.LookupResponse, error)
+	// ListStuck gives the messages whose attempts have run out and that block their keys. Ack or Release their receipts.
+	ListStuck(context.Context, *v1.ListStuckRequest) (*v1.ListStuckResponse, error)
+	// ListTransactions gives a topic's undecided half messages. Commit or Rollback their receipts.
+	ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// ListDeadLetters gives a group's dead letters that have not been redriven or purged, oldest first.
+	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
+	// RedriveDeadLetters gives dead letters back to their group, and to no other, with fresh attempts.
+	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
+	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// Offload answers once everything stored before the call is in the bucket.
 	Offload(context.Context, *v1.OffloadRequest) (*v1.OffloadResponse, error)
@@ -158,6 +190,48 @@ func NewAdminServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(adminServiceMethods.ByName("DeleteGroup")),
 			connect.WithClientOptions(opts...),
 		),
+		seek: connect.NewClient[v1.SeekRequest, v1.SeekResponse](
+			httpClient,
+			baseURL+AdminServiceSeekProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("Seek")),
+			connect.WithClientOptions(opts...),
+		),
+		lookup: connect.NewClient[v1.LookupRequest, v1.LookupResponse](
+			httpClient,
+			baseURL+AdminServiceLookupProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("Lookup")),
+			connect.WithClientOptions(opts...),
+		),
+		listStuck: connect.NewClient[v1.ListStuckRequest, v1.ListStuckResponse](
+			httpClient,
+			baseURL+AdminServiceListStuckProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("ListStuck")),
+			connect.WithClientOptions(opts...),
+		),
+		listTransactions: connect.NewClient[v1.ListTransactionsRequest, v1.ListTransactionsResponse](
+			httpClient,
+			baseURL+AdminServiceListTransactionsProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("ListTransactions")),
+			connect.WithClientOptions(opts...),
+		),
+		listDeadLetters: connect.NewClient[v1.ListDeadLettersRequest, v1.ListDeadLettersResponse](
+			httpClient,
+			baseURL+AdminServiceListDeadLettersProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("ListDeadLetters")),
+			connect.WithClientOptions(opts...),
+		),
+		redriveDeadLetters: connect.NewClient[v1.RedriveDeadLettersRequest, v1.RedriveDeadLettersResponse](
+			httpClient,
+			baseURL+AdminServiceRedriveDeadLettersProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("RedriveDeadLetters")),
+			connect.WithClientOptions(opts...),
+		),
+		purgeDeadLetters: connect.NewClient[v1.PurgeDeadLettersRequest, v1.PurgeDeadLettersResponse](
+			httpClient,
+			baseURL+AdminServicePurgeDeadLettersProcedure,
+			connect.WithSchema(adminServiceMethods.ByName("PurgeDeadLetters")),
+			connect.WithClientOptions(opts...),
+		),
 		getStatus: connect.NewClient[v1.GetStatusRequest, v1.GetStatusResponse](
 			httpClient,
 			baseURL+AdminServiceGetStatusProcedure,
@@ -175,18 +249,25 @@ func NewAdminServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 
 // adminServiceClient implements AdminServiceClient.
 type adminServiceClient struct {
-	createTopic *connect.Client[v1.CreateTopicRequest, v1.CreateTopicResponse]
-	getTopic    *connect.Client[v1.GetTopicRequest, v1.GetTopicResponse]
-	updateTopic *connect.Client[v1.UpdateTopicRequest, v1.UpdateTopicResponse]
-	listTopics  *connect.Client[v1.ListTopicsRequest, v1.ListTopicsResponse]
-	deleteTopic *connect.Client[v1.DeleteTopicRequest, v1.DeleteTopicResponse]
-	createGroup *connect.Client[v1.CreateGroupRequest, v1.CreateGroupResponse]
-	getGroup    *connect.Client[v1.GetGroupRequest, v1.GetGroupResponse]
-	updateGroup *connect.Client[v1.UpdateGroupRequest, v1.UpdateGroupResponse]
-	listGroups  *connect.Client[v1.ListGroupsRequest, v1.ListGroupsResponse]
-	deleteGroup *connect.Client[v1.DeleteGroupRequest, v1.DeleteGroupResponse]
-	getStatus   *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
-	offload     *connect.Client[v1.OffloadRequest, v1.OffloadResponse]
+	createTopic        *connect.Client[v1.CreateTopicRequest, v1.CreateTopicResponse]
+	getTopic           *connect.Client[v1.GetTopicRequest, v1.GetTopicResponse]
+	updateTopic        *connect.Client[v1.UpdateTopicRequest, v1.UpdateTopicResponse]
+	listTopics         *connect.Client[v1.ListTopicsRequest, v1.ListTopicsResponse]
+	deleteTopic        *connect.Client[v1.DeleteTopicRequest, v1.DeleteTopicResponse]
+	createGroup        *connect.Client[v1.CreateGroupRequest, v1.CreateGroupResponse]
+	getGroup           *connect.Client[v1.GetGroupRequest, v1.GetGroupResponse]
+	updateGroup        *connect.Client[v1.UpdateGroupRequest, v1.UpdateGroupResponse]
+	listGroups         *connect.Client[v1.ListGroupsRequest, v1.ListGroupsResponse]
+	deleteGroup        *connect.Client[v1.DeleteGroupRequest, v1.DeleteGroupResponse]
+	seek               *connect.Client[v1.SeekRequest, v1.SeekResponse]
+	lookup             *connect.Client[v1.LookupRequest, v1.LookupResponse]
+	listStuck          *connect.Client[v1.ListStuckRequest, v1.ListStuckResponse]
+	listTransactions   *connect.Client[v1.ListTransactionsRequest, v1.ListTransactionsResponse]
+	listDeadLetters    *connect.Client[v1.ListDeadLettersRequest, v1.ListDeadLettersResponse]
+	redriveDeadLetters *connect.Client[v1.RedriveDeadLettersRequest, v1.RedriveDeadLettersResponse]
+	purgeDeadLetters   *connect.Client[v1.PurgeDeadLettersRequest, v1.PurgeDeadLettersResponse]
+	getStatus          *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
+	offload            *connect.Client[v1.OffloadRequest, v1.OffloadResponse]
 }
 
 // CreateTopic calls silt.v1.AdminService.CreateTopic.
@@ -279,6 +360,69 @@ func (c *adminServiceClient) DeleteGroup(ctx context.Context, req *v1.DeleteGrou
 	return nil, err
 }
 
+// Seek calls silt.v1.AdminService.Seek.
+func (c *adminServiceClient) Seek(ctx context.Context, req *v1.SeekRequest) (*v1.SeekResponse, error) {
+	response, err := c.seek.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Lookup calls silt.v1.AdminService.Lookup.
+func (c *adminServiceClient) Lookup(ctx context.Context, req *v1.LookupRequest) (*v1.LookupResponse, error) {
+	response, err := c.lookup.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListStuck calls silt.v1.AdminService.ListStuck.
+func (c *adminServiceClient) ListStuck(ctx context.Context, req *v1.ListStuckRequest) (*v1.ListStuckResponse, error) {
+	response, err := c.listStuck.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListTransactions calls silt.v1.AdminService.ListTransactions.
+func (c *adminServiceClient) ListTransactions(ctx context.Context, req *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	response, err := c.listTransactions.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListDeadLetters calls silt.v1.AdminService.ListDeadLetters.
+func (c *adminServiceClient) ListDeadLetters(ctx context.Context, req *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error) {
+	response, err := c.listDeadLetters.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RedriveDeadLetters calls silt.v1.AdminService.RedriveDeadLetters.
+func (c *adminServiceClient) RedriveDeadLetters(ctx context.Context, req *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error) {
+	response, err := c.redriveDeadLetters.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PurgeDeadLetters calls silt.v1.AdminService.PurgeDeadLetters.
+func (c *adminServiceClient) PurgeDeadLetters(ctx context.Context, req *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
+	response, err := c.purgeDeadLetters.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GetStatus calls silt.v1.AdminService.GetStatus.
 func (c *adminServiceClient) GetStatus(ctx context.Context, req *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
 	response, err := c.getStatus.CallUnary(ctx, connect.NewRequest(req))
@@ -314,6 +458,20 @@ type AdminServiceHandler interface {
 	// ListGroups gives groups by topic, then by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
+	// Seek moves a group: what is before the new position counts as settled, and what is from it
+	// on as never delivered. Leases end, and acks of messages delivered before it change nothing.
+	Seek(context.Context, *v1.SeekRequest) (*v1.SeekResponse, error)
+	// Lookup finds messages without consuming them, and says what became of each in every group.
+	Lookup(context.Context, *v1.LookupRequest) (*v1.LookupResponse, error)
+	// ListStuck gives the messages whose attempts have run out and that block their keys. Ack or Release their receipts.
+	ListStuck(context.Context, *v1.ListStuckRequest) (*v1.ListStuckResponse, error)
+	// ListTransactions gives a topic's undecided half messages. Commit or Rollback their receipts.
+	ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// ListDeadLetters gives a group's dead letters that have not been redriven or purged, oldest first.
+	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
+	// RedriveDeadLetters gives dead letters back to their group, and to no other, with fresh attempts.
+	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
+	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// Offload answers once everything stored before the call is in the bucket.
 	Offload(context.Context, *v1.OffloadRequest) (*v1.OffloadResponse, error)
@@ -386,6 +544,48 @@ func NewAdminServiceHandler(svc AdminServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(adminServiceMethods.ByName("DeleteGroup")),
 		connect.WithHandlerOptions(opts...),
 	)
+	adminServiceSeekHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceSeekProcedure,
+		svc.Seek,
+		connect.WithSchema(adminServiceMethods.ByName("Seek")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServiceLookupHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceLookupProcedure,
+		svc.Lookup,
+		connect.WithSchema(adminServiceMethods.ByName("Lookup")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServiceListStuckHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceListStuckProcedure,
+		svc.ListStuck,
+		connect.WithSchema(adminServiceMethods.ByName("ListStuck")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServiceListTransactionsHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceListTransactionsProcedure,
+		svc.ListTransactions,
+		connect.WithSchema(adminServiceMethods.ByName("ListTransactions")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServiceListDeadLettersHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceListDeadLettersProcedure,
+		svc.ListDeadLetters,
+		connect.WithSchema(adminServiceMethods.ByName("ListDeadLetters")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServiceRedriveDeadLettersHandler := connect.NewUnaryHandlerSimple(
+		AdminServiceRedriveDeadLettersProcedure,
+		svc.RedriveDeadLetters,
+		connect.WithSchema(adminServiceMethods.ByName("RedriveDeadLetters")),
+		connect.WithHandlerOptions(opts...),
+	)
+	adminServicePurgeDeadLettersHandler := connect.NewUnaryHandlerSimple(
+		AdminServicePurgeDeadLettersProcedure,
+		svc.PurgeDeadLetters,
+		connect.WithSchema(adminServiceMethods.ByName("PurgeDeadLetters")),
+		connect.WithHandlerOptions(opts...),
+	)
 	adminServiceGetStatusHandler := connect.NewUnaryHandlerSimple(
 		AdminServiceGetStatusProcedure,
 		svc.GetStatus,
@@ -420,6 +620,20 @@ func NewAdminServiceHandler(svc AdminServiceHandler, opts ...connect.HandlerOpti
 			adminServiceListGroupsHandler.ServeHTTP(w, r)
 		case AdminServiceDeleteGroupProcedure:
 			adminServiceDeleteGroupHandler.ServeHTTP(w, r)
+		case AdminServiceSeekProcedure:
+			adminServiceSeekHandler.ServeHTTP(w, r)
+		case AdminServiceLookupProcedure:
+			adminServiceLookupHandler.ServeHTTP(w, r)
+		case AdminServiceListStuckProcedure:
+			adminServiceListStuckHandler.ServeHTTP(w, r)
+		case AdminServiceListTransactionsProcedure:
+			adminServiceListTransactionsHandler.ServeHTTP(w, r)
+		case AdminServiceListDeadLettersProcedure:
+			adminServiceListDeadLettersHandler.ServeHTTP(w, r)
+		case AdminServiceRedriveDeadLettersProcedure:
+			adminServiceRedriveDeadLettersHandler.ServeHTTP(w, r)
+		case AdminServicePurgeDeadLettersProcedure:
+			adminServicePurgeDeadLettersHandler.ServeHTTP(w, r)
 		case AdminServiceGetStatusProcedure:
 			adminServiceGetStatusHandler.ServeHTTP(w, r)
 		case AdminServiceOffloadProcedure:
@@ -471,6 +685,34 @@ func (UnimplementedAdminServiceHandler) ListGroups(context.Context, *v1.ListGrou
 
 func (UnimplementedAdminServiceHandler) DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.DeleteGroup is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) Seek(context.Context, *v1.SeekRequest) (*v1.SeekResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.Seek is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) Lookup(context.Context, *v1.LookupRequest) (*v1.LookupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.Lookup is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) ListStuck(context.Context, *v1.ListStuckRequest) (*v1.ListStuckResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.ListStuck is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.ListTransactions is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.ListDeadLetters is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.RedriveDeadLetters is not implemented"))
+}
+
+func (UnimplementedAdminServiceHandler) PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.AdminService.PurgeDeadLetters is not implemented"))
 }
 
 func (UnimplementedAdminServiceHandler) GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {

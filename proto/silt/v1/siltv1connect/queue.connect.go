@@ -42,6 +42,12 @@ const (
 	// QueueServicePrepareSendProcedure is the fully-qualified name of the QueueService's PrepareSend
 	// RPC.
 	QueueServicePrepareSendProcedure = "/silt.v1.QueueService/PrepareSend"
+	// QueueServiceRecallProcedure is the fully-qualified name of the QueueService's Recall RPC.
+	QueueServiceRecallProcedure = "/silt.v1.QueueService/Recall"
+	// QueueServiceCommitProcedure is the fully-qualified name of the QueueService's Commit RPC.
+	QueueServiceCommitProcedure = "/silt.v1.QueueService/Commit"
+	// QueueServiceRollbackProcedure is the fully-qualified name of the QueueService's Rollback RPC.
+	QueueServiceRollbackProcedure = "/silt.v1.QueueService/Rollback"
 	// QueueServiceReceiveProcedure is the fully-qualified name of the QueueService's Receive RPC.
 	QueueServiceReceiveProcedure = "/silt.v1.QueueService/Receive"
 	// QueueServiceReceiveStreamProcedure is the fully-qualified name of the QueueService's
@@ -63,12 +69,19 @@ const (
 type QueueServiceClient interface {
 	// Send stores one message, and answers once it is durable.
 	Send(context.Context, *v1.SendRequest) (*v1.SendResponse, error)
-	// SendBatch stores messages in order on one queue, all or none.
+	// SendBatch stores messages in order, all or none. Those that do not pick their own queue share one.
 	SendBatch(context.Context, *v1.SendBatchRequest) (*v1.SendBatchResponse, error)
 	// SendStream stores batches in the order sent, without waiting between them.
 	SendStream(context.Context) (*connect.BidiStreamForClientSimple[v1.SendStreamRequest, v1.SendStreamResponse], error)
 	// PrepareSend tells a client that packs batches what it must know of a topic.
 	PrepareSend(context.Context, *v1.PrepareSendRequest) (*v1.PrepareSendResponse, error)
+	// Recall withdraws a delayed message that is not due yet. Repeating it is harmless.
+	Recall(context.Context, *v1.RecallRequest) (*v1.RecallResponse, error)
+	// Commit lets half messages join their topic. The first decision on each wins: repeating it is
+	// harmless, and the opposite one is refused with REASON_CONFLICT, after the others named are made.
+	Commit(context.Context, *v1.CommitRequest) (*v1.CommitResponse, error)
+	// Rollback discards half messages, on the same terms.
+	Rollback(context.Context, *v1.RollbackRequest) (*v1.RollbackResponse, error)
 	// Receive leases messages to a member of a group, waiting for some if asked to.
 	Receive(context.Context, *v1.ReceiveRequest) (*v1.ReceiveResponse, error)
 	// ReceiveStream leases messages as far as the client's credit goes. When the
@@ -76,7 +89,7 @@ type QueueServiceClient interface {
 	ReceiveStream(context.Context) (*connect.BidiStreamForClientSimple[v1.ReceiveStreamRequest, v1.ReceiveStreamResponse], error)
 	// Ack settles messages for good, and answers once that is durable. It works after the lease has run out too.
 	Ack(context.Context, *v1.AckRequest) (*v1.AckResponse, error)
-	// Release gives leased messages back to the group.
+	// Release gives leased messages back to the group. For a stuck message, it starts its attempts afresh.
 	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
 	// Extend restarts the leases of messages.
 	Extend(context.Context, *v1.ExtendRequest) (*v1.ExtendResponse, error)
@@ -119,6 +132,24 @@ func NewQueueServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			httpClient,
 			baseURL+QueueServicePrepareSendProcedure,
 			connect.WithSchema(queueServiceMethods.ByName("PrepareSend")),
+			connect.WithClientOptions(opts...),
+		),
+		recall: connect.NewClient[v1.RecallRequest, v1.RecallResponse](
+			httpClient,
+			baseURL+QueueServiceRecallProcedure,
+			connect.WithSchema(queueServiceMethods.ByName("Recall")),
+			connect.WithClientOptions(opts...),
+		),
+		commit: connect.NewClient[v1.CommitRequest, v1.CommitResponse](
+			httpClient,
+			baseURL+QueueServiceCommitProcedure,
+			connect.WithSchema(queueServiceMethods.ByName("Commit")),
+			connect.WithClientOptions(opts...),
+		),
+		rollback: connect.NewClient[v1.RollbackRequest, v1.RollbackResponse](
+			httpClient,
+			baseURL+QueueServiceRollbackProcedure,
+			connect.WithSchema(queueServiceMethods.ByName("Rollback")),
 			connect.WithClientOptions(opts...),
 		),
 		receive: connect.NewClient[v1.ReceiveRequest, v1.ReceiveResponse](
@@ -172,6 +203,9 @@ type queueServiceClient struct {
 	sendBatch     *connect.Client[v1.SendBatchRequest, v1.SendBatchResponse]
 	sendStream    *connect.Client[v1.SendStreamRequest, v1.SendStreamResponse]
 	prepareSend   *connect.Client[v1.PrepareSendRequest, v1.PrepareSendResponse]
+	recall        *connect.Client[v1.RecallRequest, v1.RecallResponse]
+	commit        *connect.Client[v1.CommitRequest, v1.CommitResponse]
+	rollback      *connect.Client[v1.RollbackRequest, v1.RollbackResponse]
 	receive       *connect.Client[v1.ReceiveRequest, v1.ReceiveResponse]
 	receiveStream *connect.Client[v1.ReceiveStreamRequest, v1.ReceiveStreamResponse]
 	ack           *connect.Client[v1.AckRequest, v1.AckResponse]
@@ -207,6 +241,33 @@ func (c *queueServiceClient) SendStream(ctx context.Context) (*connect.BidiStrea
 // PrepareSend calls silt.v1.QueueService.PrepareSend.
 func (c *queueServiceClient) PrepareSend(ctx context.Context, req *v1.PrepareSendRequest) (*v1.PrepareSendResponse, error) {
 	response, err := c.prepareSend.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Recall calls silt.v1.QueueService.Recall.
+func (c *queueServiceClient) Recall(ctx context.Context, req *v1.RecallRequest) (*v1.RecallResponse, error) {
+	response, err := c.recall.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Commit calls silt.v1.QueueService.Commit.
+func (c *queueServiceClient) Commit(ctx context.Context, req *v1.CommitRequest) (*v1.CommitResponse, error) {
+	response, err := c.commit.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Rollback calls silt.v1.QueueService.Rollback.
+func (c *queueServiceClient) Rollback(ctx context.Context, req *v1.RollbackRequest) (*v1.RollbackResponse, error) {
+	response, err := c.rollback.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -272,12 +333,19 @@ func (c *queueServiceClient) ReadStream(ctx context.Context, req *v1.ReadStreamR
 type QueueServiceHandler interface {
 	// Send stores one message, and answers once it is durable.
 	Send(context.Context, *v1.SendRequest) (*v1.SendResponse, error)
-	// SendBatch stores messages in order on one queue, all or none.
+	// SendBatch stores messages in order, all or none. Those that do not pick their own queue share one.
 	SendBatch(context.Context, *v1.SendBatchRequest) (*v1.SendBatchResponse, error)
 	// SendStream stores batches in the order sent, without waiting between them.
 	SendStream(context.Context, *connect.BidiStream[v1.SendStreamRequest, v1.SendStreamResponse]) error
 	// PrepareSend tells a client that packs batches what it must know of a topic.
 	PrepareSend(context.Context, *v1.PrepareSendRequest) (*v1.PrepareSendResponse, error)
+	// Recall withdraws a delayed message that is not due yet. Repeating it is harmless.
+	Recall(context.Context, *v1.RecallRequest) (*v1.RecallResponse, error)
+	// Commit lets half messages join their topic. The first decision on each wins: repeating it is
+	// harmless, and the opposite one is refused with REASON_CONFLICT, after the others named are made.
+	Commit(context.Context, *v1.CommitRequest) (*v1.CommitResponse, error)
+	// Rollback discards half messages, on the same terms.
+	Rollback(context.Context, *v1.RollbackRequest) (*v1.RollbackResponse, error)
 	// Receive leases messages to a member of a group, waiting for some if asked to.
 	Receive(context.Context, *v1.ReceiveRequest) (*v1.ReceiveResponse, error)
 	// ReceiveStream leases messages as far as the client's credit goes. When the
@@ -285,7 +353,7 @@ type QueueServiceHandler interface {
 	ReceiveStream(context.Context, *connect.BidiStream[v1.ReceiveStreamRequest, v1.ReceiveStreamResponse]) error
 	// Ack settles messages for good, and answers once that is durable. It works after the lease has run out too.
 	Ack(context.Context, *v1.AckRequest) (*v1.AckResponse, error)
-	// Release gives leased messages back to the group.
+	// Release gives leased messages back to the group. For a stuck message, it starts its attempts afresh.
 	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
 	// Extend restarts the leases of messages.
 	Extend(context.Context, *v1.ExtendRequest) (*v1.ExtendResponse, error)
@@ -324,6 +392,24 @@ func NewQueueServiceHandler(svc QueueServiceHandler, opts ...connect.HandlerOpti
 		QueueServicePrepareSendProcedure,
 		svc.PrepareSend,
 		connect.WithSchema(queueServiceMethods.ByName("PrepareSend")),
+		connect.WithHandlerOptions(opts...),
+	)
+	queueServiceRecallHandler := connect.NewUnaryHandlerSimple(
+		QueueServiceRecallProcedure,
+		svc.Recall,
+		connect.WithSchema(queueServiceMethods.ByName("Recall")),
+		connect.WithHandlerOptions(opts...),
+	)
+	queueServiceCommitHandler := connect.NewUnaryHandlerSimple(
+		QueueServiceCommitProcedure,
+		svc.Commit,
+		connect.WithSchema(queueServiceMethods.ByName("Commit")),
+		connect.WithHandlerOptions(opts...),
+	)
+	queueServiceRollbackHandler := connect.NewUnaryHandlerSimple(
+		QueueServiceRollbackProcedure,
+		svc.Rollback,
+		connect.WithSchema(queueServiceMethods.ByName("Rollback")),
 		connect.WithHandlerOptions(opts...),
 	)
 	queueServiceReceiveHandler := connect.NewUnaryHandlerSimple(
@@ -378,6 +464,12 @@ func NewQueueServiceHandler(svc QueueServiceHandler, opts ...connect.HandlerOpti
 			queueServiceSendStreamHandler.ServeHTTP(w, r)
 		case QueueServicePrepareSendProcedure:
 			queueServicePrepareSendHandler.ServeHTTP(w, r)
+		case QueueServiceRecallProcedure:
+			queueServiceRecallHandler.ServeHTTP(w, r)
+		case QueueServiceCommitProcedure:
+			queueServiceCommitHandler.ServeHTTP(w, r)
+		case QueueServiceRollbackProcedure:
+			queueServiceRollbackHandler.ServeHTTP(w, r)
 		case QueueServiceReceiveProcedure:
 			queueServiceReceiveHandler.ServeHTTP(w, r)
 		case QueueServiceReceiveStreamProcedure:
@@ -415,6 +507,18 @@ func (UnimplementedQueueServiceHandler) SendStream(context.Context, *connect.Bid
 
 func (UnimplementedQueueServiceHandler) PrepareSend(context.Context, *v1.PrepareSendRequest) (*v1.PrepareSendResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.QueueService.PrepareSend is not implemented"))
+}
+
+func (UnimplementedQueueServiceHandler) Recall(context.Context, *v1.RecallRequest) (*v1.RecallResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.QueueService.Recall is not implemented"))
+}
+
+func (UnimplementedQueueServiceHandler) Commit(context.Context, *v1.CommitRequest) (*v1.CommitResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.QueueService.Commit is not implemented"))
+}
+
+func (UnimplementedQueueServiceHandler) Rollback(context.Context, *v1.RollbackRequest) (*v1.RollbackResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.QueueService.Rollback is not implemented"))
 }
 
 func (UnimplementedQueueServiceHandler) Receive(context.Context, *v1.ReceiveRequest) (*v1.ReceiveResponse, error) {
