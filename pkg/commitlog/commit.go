@@ -96,7 +96,7 @@ func (l *Log) commit() {
 	var mark [16]byte
 	le.PutUint64(mark[:], l.active.seed)
 	le.PutUint64(mark[8:], uint64(l.marked))
-	if l.write(kindMark, mark[:], nil) != nil || l.flush() != nil || l.zeroAhead() != nil {
+	if l.write(kindMark, mark[:]) != nil || l.flush() != nil || l.zeroAhead() != nil {
 		return
 	}
 	target, size, sealing, active := l.tail, l.unsynced, slices.Clone(l.sealing), l.active

@@ -28,6 +28,8 @@ import (
 const (
 	// RecordOverhead is what the log adds to each payload.
 	RecordOverhead = 8
+	// MaxPayload is the longest payload of a record.
+	MaxPayload = 1<<lengthBits - 1
 	// MaxSegmentBytes leaves a Position room for a segment grown by one oversized record.
 	MaxSegmentBytes = 512 << 20
 
@@ -89,12 +91,18 @@ func decodeHeader(header []byte, number uint64) (seed uint64, err error) {
 	return le.Uint64(header[20:]), nil
 }
 
-// appendRecordHeader appends the header of a record whose payload is head followed by body.
-func appendRecordHeader(dst []byte, seed uint64, offset uint32, kind byte, head, body []byte) []byte {
-	start := len(dst)
-	dst = le.AppendUint32(le.AppendUint32(dst, 0), uint32(len(head)+len(body))|uint32(kind)<<lengthBits)
+// appendRecordHeader appends the header of a record whose payload is the pieces, end to end.
+func appendRecordHeader(dst []byte, seed uint64, offset uint32, kind byte, pieces ...[]byte) []byte {
+	start, length := len(dst), 0
+	for _, piece := range pieces {
+		length += len(piece)
+	}
+	dst = le.AppendUint32(le.AppendUint32(dst, 0), uint32(length)|uint32(kind)<<lengthBits)
 	sum := crc32.Update(uint32(seed)^offset, castagnoli, dst[start+4:])
-	le.PutUint32(dst[start:], crc32.Update(crc32.Update(sum, castagnoli, head), castagnoli, body))
+	for _, piece := range pieces {
+		sum = crc32.Update(sum, castagnoli, piece)
+	}
+	le.PutUint32(dst[start:], sum)
 	return dst
 }
 

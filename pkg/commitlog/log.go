@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// directBytes is the payload size from which a write of its own is cheaper than a copy into the buffer.
+	// directBytes is the size of a piece from which a write of its own is cheaper than a copy into the buffer.
 	directBytes = 32 << 10
 	bufferBytes = 256 << 10
 )
@@ -74,13 +74,13 @@ func (l *Log) Fits(payload int) bool {
 	return int64(l.needed.Offset())+2*markSize+int64(RecordOverhead+payload+closingRoom) <= l.active.capacity
 }
 
-// Append adds a record whose payload is head followed by body, and returns its
+// Append adds a record whose payload is the pieces end to end, and returns its
 // position. The payload must fit. The record becomes durable when someone waits for it, or soon anyway.
-func (l *Log) Append(head, body []byte) (Position, error) {
+func (l *Log) Append(pieces ...[]byte) (Position, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at := l.tail
-	if err := l.write(kindData, head, body); err != nil {
+	if err := l.write(kindData, pieces...); err != nil {
 		return 0, err
 	}
 	l.needed = l.tail
@@ -88,20 +88,24 @@ func (l *Log) Append(head, body []byte) (Position, error) {
 	return at, nil
 }
 
-func (l *Log) write(kind byte, head, body []byte) error {
+func (l *Log) write(kind byte, pieces ...[]byte) (err error) {
 	if l.failure != nil {
 		return l.failure
 	}
-	l.buffer = append(appendRecordHeader(l.buffer, l.active.seed, l.tail.Offset(), kind, head, body), head...)
-	l.tail += Position(RecordOverhead + len(head))
-	l.unsynced += RecordOverhead + len(head) + len(body)
-	if len(body) >= directBytes {
-		return l.writeLarge(body)
+	l.buffer = appendRecordHeader(l.buffer, l.active.seed, l.tail.Offset(), kind, pieces...)
+	l.tail += RecordOverhead
+	l.unsynced += RecordOverhead
+	for _, piece := range pieces {
+		if l.unsynced += len(piece); len(piece) >= directBytes {
+			err = l.writeLarge(piece)
+		} else if l.gather(piece); len(l.buffer) >= bufferBytes {
+			err = l.flush()
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if l.gather(body); len(l.buffer) < bufferBytes {
-		return nil
-	}
-	return l.flush()
+	return nil
 }
 
 func (l *Log) gather(data []byte) {
@@ -175,7 +179,7 @@ func (l *Log) Roll(payload int) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := errors.Join(l.write(kindSeal, nil, nil), l.flush()); err != nil {
+	if err := errors.Join(l.write(kindSeal), l.flush()); err != nil {
 		return l.failure
 	}
 	l.active.end = int64(l.tail.Offset())

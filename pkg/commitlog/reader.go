@@ -13,7 +13,7 @@ import (
 const scanBytes = 1 << 20
 
 // Reader reads the durable part of one segment. It does not keep the segment
-// from being retired and overwritten: its checksums then fail, as for damage.
+// from being retired and overwritten: Scan then fails, as for damage, and ReadAt gives other bytes.
 type Reader struct {
 	file         vfs.File
 	path         string
@@ -43,27 +43,20 @@ func (f *files) OpenSegment(number uint64) (*Reader, error) {
 // Close closes the file.
 func (r *Reader) Close() error { return r.file.Close() }
 
-// ReadAt fills dst with raw bytes, for Payload to check.
+// ReadAt fills dst with raw bytes, for the caller to check.
 func (r *Reader) ReadAt(dst []byte, offset uint32) error {
 	n, err := r.file.ReadAt(dst, int64(offset))
 	switch {
 	case n == len(dst):
 		return nil
 	case errors.Is(err, io.EOF):
-		return r.damagedAt(offset + uint32(n))
+		return r.DamagedAt(offset + uint32(n))
 	}
 	return err
 }
 
-// Payload verifies the data record that was read from offset.
-func (r *Reader) Payload(record []byte, offset uint32) ([]byte, error) {
-	if verifyRecord(record, r.seed, offset) != kindData {
-		return nil, r.damagedAt(offset)
-	}
-	return record[RecordOverhead:], nil
-}
-
-func (r *Reader) damagedAt(offset uint32) error {
+// DamagedAt gives the error for bytes at an offset that fail a check.
+func (r *Reader) DamagedAt(offset uint32) error {
 	return fmt.Errorf("%w: %s has bad or missing bytes at offset %d", ErrDamaged, r.path, offset)
 }
 
@@ -74,7 +67,7 @@ type Visit func(at Position, payload []byte) error
 func (r *Reader) Scan(visit Visit) error {
 	scanned, err := r.scan(visit)
 	if err == nil && !scanned.sealed {
-		return r.damagedAt(scanned.end)
+		return r.DamagedAt(scanned.end)
 	}
 	return err
 }
@@ -108,7 +101,7 @@ func (r *Reader) scan(visit Visit) (scanResult, error) {
 			}
 		case kindMark:
 			if len(record) != markSize {
-				return result, r.damagedAt(result.end)
+				return result, r.DamagedAt(result.end)
 			}
 			result.marked = markedPosition(record[RecordOverhead:])
 		case kindSeal:

@@ -192,7 +192,7 @@ func (f *files) cut(end Position) (next *openSegment, err error) {
 		if next, err = f.prepare(end.Segment() + 1); err != nil {
 			return err
 		}
-		seal := appendRecordHeader(nil, reader.seed, end.Offset(), kindSeal, nil, nil)
+		seal := appendRecordHeader(nil, reader.seed, end.Offset(), kindSeal)
 		if _, err := reader.file.WriteAt(seal, int64(end.Offset())); err != nil {
 			return err
 		}

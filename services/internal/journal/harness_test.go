@@ -39,8 +39,9 @@ func (q *queues) Restore(snapshot []byte) error {
 }
 
 func (q *queues) Replay(record Record) error {
-	if b := record.Batch; b != nil {
-		q.Ends[record.Queue] = batch.Stamp{Offset: b.End(), Time: b.Stamp().Time, Bytes: b.Stamp().Bytes + uint64(len(b))}
+	for _, part := range record.Parts {
+		b := part.Batch
+		q.Ends[part.Queue] = batch.Stamp{Offset: b.End(), Time: b.Stamp().Time, Bytes: b.Stamp().Bytes + uint64(len(b))}
 	}
 	for _, discard := range record.Discards {
 		q.Starts[discard.GetQueue()] = discard.GetBelow()
@@ -132,7 +133,7 @@ func (r *rig) send(queue uint64, messages, size int) {
 	r.now++
 	stamp.Time = r.now
 	b.SetStamp(stamp)
-	r.commit(Record{Queue: queue, Batch: b})
+	r.commit(Record{Parts: []Part{{queue, b}}})
 	r.sent[queue] = append(r.sent[queue], b)
 }
 

@@ -24,6 +24,12 @@ const (
 // spansByQueue is one segment's batches.
 type spansByQueue map[uint64][]index.Span
 
+func (s spansByQueue) add(at Position, record Record, size int) {
+	for queue, span := range record.spans(at, size) {
+		s[queue] = append(s[queue], span)
+	}
+}
+
 func (s spansByQueue) runs() []index.Run {
 	runs := make([]index.Run, 0, len(s))
 	for _, queue := range slices.Sorted(maps.Keys(s)) {
@@ -41,15 +47,15 @@ type hotIndex struct {
 	recent map[uint64]spansByQueue
 }
 
-func (h *hotIndex) add(segment, queue uint64, span index.Span) {
+func (h *hotIndex) add(at Position, record Record, size int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	spans := h.recent[segment]
+	spans := h.recent[at.Segment()]
 	if spans == nil {
 		spans = spansByQueue{}
-		h.recent[segment] = spans
+		h.recent[at.Segment()] = spans
 	}
-	spans[queue] = append(spans[queue], span)
+	spans.add(at, record, size)
 }
 
 func (h *hotIndex) find(queue, offset uint64) (index.Page, bool) {
@@ -114,10 +120,11 @@ func (j *Journal) rescan(segment uint64) ([]index.Run, error) {
 	}
 	defer reader.Close()
 	spans := spansByQueue{}
+	var record Record
 	err = reader.Scan(func(at Position, payload []byte) error {
-		record, err := decodeRecord(payload)
-		if record.Batch != nil {
-			spans[record.Queue] = append(spans[record.Queue], spanOf(at, record.Batch, len(payload)))
+		err := record.decode(payload)
+		if err == nil {
+			spans.add(at, record, len(payload))
 		}
 		return err
 	})
@@ -169,18 +176,11 @@ func visitSpans(reader *commitlog.Reader, queue uint64, spans []index.Span, visi
 			return err
 		}
 		for _, span := range spans[:count] {
-			payload, err := reader.Payload(buffer[span.Position-start:][:span.Length], span.Position)
-			if err != nil {
-				return err
+			b, whole := batchIn(buffer[span.Position-start:][:span.Length], queue, span)
+			if !whole {
+				return reader.DamagedAt(span.Position)
 			}
-			record, err := decodeRecord(payload)
-			if err != nil {
-				return err
-			}
-			if record.Batch == nil || record.Queue != queue || record.Batch.Stamp() != span.Stamp {
-				return errors.Join(commitlog.ErrDamaged, errors.New("a record is not the one that the index names"))
-			}
-			if !visit(record.Batch) {
+			if !visit(b) {
 				return nil
 			}
 		}

@@ -29,7 +29,7 @@ import (
 type Position = commitlog.Position
 
 const (
-	// maxSegmentRecords bounds the spans kept in memory, and the time that replay takes.
+	// maxSegmentRecords bounds the spans kept in memory, and the time that replay takes. Each part of a record counts as one.
 	maxSegmentRecords = 1 << 17
 	// A large state is not saved at every seal, but once the log since the last
 	// checkpoint has this many times its bytes, or a record for every so many of them.
@@ -41,7 +41,7 @@ const (
 type Machine interface {
 	// Restore takes what Snapshot gave, or nothing for a new journal.
 	Restore(snapshot []byte) error
-	// Replay applies a record. Its bytes are valid only during the call.
+	// Replay applies a record. Its parts and their bytes are valid only during the call.
 	Replay(Record) error
 	Snapshot() ([]byte, error)
 	// Has reports whether a message exists and has not been discarded.
@@ -99,7 +99,7 @@ type Journal struct {
 	owner   *owner
 
 	// The lock guards these.
-	head                []byte
+	encoder             recordEncoder
 	discards            map[uint64]*clusterv1.Discard
 	segmentRecords      int
 	sinceCheckpoint     tally
@@ -126,17 +126,20 @@ type tally struct{ bytes, records, discards int }
 // Append logs a record and returns the position after it. The caller holds the
 // lock, and applies the record to the machine before its next Append or Unlock.
 func (j *Journal) Append(record Record) (Position, error) {
-	var err error
-	if j.head, err = record.appendHead(j.head[:0]); err != nil {
+	pieces, size, err := j.encoder.encode(record)
+	if err != nil {
 		return 0, err
 	}
-	size := len(j.head) + len(record.Batch)
+	defer clear(pieces) // or they would keep the batches alive
+	if size > commitlog.MaxPayload {
+		return 0, refusal.TooLarge.Errorf("a record of %d bytes is over the log's limit of %d bytes; nothing was stored", size, commitlog.MaxPayload)
+	}
 	if !j.log.Fits(size) || j.segmentRecords >= maxSegmentRecords {
 		if err := j.seal(size); err != nil {
 			return 0, err
 		}
 	}
-	at, err := j.log.Append(j.head, record.Batch)
+	at, err := j.log.Append(pieces...)
 	if err != nil {
 		return 0, err
 	}
@@ -149,12 +152,13 @@ func (j *Journal) Append(record Record) (Position, error) {
 
 // track notes what the journal itself needs of a record, live or replayed.
 func (j *Journal) track(at Position, record Record, size int) {
-	j.segmentRecords++
-	j.sinceCheckpoint.records++
+	weight := max(len(record.Parts), 1)
+	j.segmentRecords += weight
+	j.sinceCheckpoint.records += weight
 	j.sinceCheckpoint.bytes += size
 	j.sinceCheckpoint.discards += len(record.Discards)
-	if record.Batch != nil {
-		j.hot.add(at.Segment(), record.Queue, spanOf(at, record.Batch, size))
+	if len(record.Parts) > 0 {
+		j.hot.add(at, record, size)
 	}
 	for _, discard := range record.Discards {
 		j.noteDiscard(discard, at.Segment())

@@ -230,9 +230,9 @@ func (j *Journal) replay(checkpoint *clusterv1.Checkpoint) (err error) {
 	if err := j.restore(checkpoint); err != nil {
 		return err
 	}
+	var record Record
 	j.log, err = commitlog.Open(j.logConfig(), checkpoint.GetSegment()+1, func(at Position, payload []byte) error {
-		record, err := decodeRecord(payload)
-		if err != nil {
+		if err := record.decode(payload); err != nil {
 			return err
 		}
 		j.track(at, record, len(payload))

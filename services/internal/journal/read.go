@@ -27,7 +27,14 @@ type Range struct {
 	From, To uint64
 	// Horizon is how far the reader expects to go on, for read-ahead.
 	Horizon uint64
+	// Probe keeps blocks without a wanted message from being fetched. Read still gives every message that it is asked for.
+	Probe Probe
+	// Again says that the messages will soon be read again, so that cold chunks stay cached.
+	Again bool
 }
+
+// Probe says which messages a reader wants. The zero value wants all.
+type Probe = tiering.Probe
 
 // place is where a message is.
 type place struct {
