@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -67,7 +66,13 @@ func (a *Attributes) Encode(dst Encoded) (Encoded, error) {
 		dst = appendField(dst, fieldKey, key)
 	}
 	if len(a.Properties) > 0 {
-		for _, name := range slices.Sorted(maps.Keys(a.Properties)) {
+		var few [16]string // on the stack
+		names := few[:0]
+		for name := range a.Properties {
+			names = append(names, name)
+		}
+		slices.Sort(names)
+		for _, name := range names {
 			var ok bool
 			if dst, ok = appendValue(appendField(dst, fieldName, name), a.Properties[name]); !ok {
 				return nil, refusal.Invalid.Errorf("property %q is a %T; use a string, bool, int64, float64 or []byte", name, a.Properties[name])

@@ -6,6 +6,7 @@
 package client
 
 import (
+	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
@@ -16,13 +17,22 @@ import (
 	"github.com/siltmq/silt/proto/silt/v1/siltv1connect"
 )
 
-const defaultRetryTimeout = 30 * time.Second
+const (
+	defaultRetryTimeout = 30 * time.Second
+	// maxNameBytes is the server's limit on the name of a topic or a group.
+	maxNameBytes = 255
+)
 
 // Client talks to one server. Make one for the life of the program, and Close it.
 type Client struct {
-	link   *link
-	sender *sender
-	close  func() error
+	// id tells this client from all others.
+	id                 string
+	link               *link
+	sender             *sender
+	commits, rollbacks *decider
+	deciding           sync.WaitGroup
+	inboxes            inboxes
+	close              func() error
 
 	mu sync.Mutex
 	// subscriptions is nil once the client is closing.
@@ -58,13 +68,19 @@ func New(serverURL string, options ...Option) (*Client, error) {
 		return nil, refusal.Invalid.Errorf("retry timeout %s is negative", l.retryTimeout)
 	}
 	l.open()
-	c := &Client{link: l, sender: startSender(l), subscriptions: map[*Subscription]struct{}{}}
+	c := &Client{
+		id: rand.Text(), link: l, sender: startSender(l), subscriptions: map[*Subscription]struct{}{},
+		commits: newDecider(l, l.commit), rollbacks: newDecider(l, l.rollback),
+	}
+	c.inboxes = inboxes{client: c, open: map[string]*inbox{}}
+	c.deciding.Go(c.commits.run)
+	c.deciding.Go(c.rollbacks.run)
 	c.close = sync.OnceValue(c.shutDown)
 	return c, nil
 }
 
-// Admin manages topics and groups. Requests with no namespace get the client's,
-// and errors match this package's. Calls that create or delete are not retried.
+// Admin manages topics and groups, and finds messages. Requests with no namespace get the client's,
+// and errors match this package's. Calls that create, delete, redrive or purge are not retried.
 func (c *Client) Admin() siltv1connect.AdminServiceClient { return c.link.admin }
 
 // Close flushes sends, closes open subscriptions and ends all other calls with
@@ -87,6 +103,8 @@ func (c *Client) shutDown() error {
 		err = errors.Join(err, subscription.Close())
 	}
 	c.link.close()
+	c.deciding.Wait()
+	c.inboxes.close()
 	return err
 }
 

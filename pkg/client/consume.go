@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"runtime/debug"
@@ -11,19 +12,25 @@ import (
 )
 
 // Consume calls handler with the messages that a group gives this member. If the handler
-// returns nil, the message is acked. After an error or a panic it comes back later:
-// in 1 s, doubling with each attempt up to 10 min. Leases are extended while handlers run.
+// returns nil, the message is acked. After an error or a panic it comes back later, as
+// the group's settings say, unless the error is from Reject. Leases are extended while
+// handlers run, and two messages of one ordering key never run at once.
 //
 // Once connected, Consume outlasts any outage. When ctx ends, or WithMaxMessages have been
 // handled, it waits for the running handlers, gives back what none has begun, and returns
 // nil once its acks are confirmed. Handlers are given ctx.
 func (c *Client) Consume(ctx context.Context, topic, group string, handler func(context.Context, *Delivery) error, options ...ConsumeOption) error {
-	subscription, err := c.Subscribe(ctx, topic, group, options...)
+	settings, err := settingsOf(options)
+	if err != nil {
+		return err
+	}
+	settings.sequential = settings.concurrency == 1
+	subscription, err := c.subscribe(ctx, topic, group, settings)
 	if err != nil {
 		return unlessFinished(ctx, err)
 	}
 	var workers errgroup.Group
-	for range subscription.settings.concurrency {
+	for range settings.concurrency {
 		workers.Go(func() error { return unlessFinished(ctx, subscription.serve(ctx, handler)) })
 	}
 	err = workers.Wait()
@@ -40,31 +47,68 @@ func unlessFinished(ctx context.Context, err error) error {
 	return err
 }
 
+type handler = func(context.Context, *Delivery) error
+
 // serve takes one message at a time, so that the rest stay free for other workers, or to be given back.
-func (s *Subscription) serve(ctx context.Context, handler func(context.Context, *Delivery) error) error {
+func (s *Subscription) serve(ctx context.Context, handler handler) error {
 	s.mu.Lock()
 	for {
 		taken, err := s.take(ctx, 1)
-		if s.mu.Unlock(); err != nil {
+		if err != nil {
+			s.mu.Unlock()
 			return err
 		}
-		// The handler may overwrite what it is given.
-		from, index, named := taken[0].source, int(taken[0].index), &s.retries
-		if handle(ctx, handler, &taken[0]) {
-			named = &s.acks
+		if s.settings.sequential {
+			s.process(ctx, handler, &taken[0])
+		} else {
+			s.processInTurn(ctx, handler, &taken[0])
 		}
-		s.mu.Lock()
-		s.inventory.settleOne(from, index, named)
-		s.window.settled++
 	}
 }
 
-func handle(ctx context.Context, handler func(context.Context, *Delivery) error, delivery *Delivery) (handled bool) {
+// processInTurn leaves a message whose key is running to the worker that runs it.
+func (s *Subscription) processInTurn(ctx context.Context, handler handler, d *Delivery) {
+	key, ordered := d.ordering()
+	if !ordered {
+		s.process(ctx, handler, d)
+		return
+	}
+	if !s.turns.begin(key, d) {
+		return
+	}
+	for ; d != nil; d = s.turns.end(key) {
+		if ctx.Err() == nil && s.failure == nil {
+			s.process(ctx, handler, d)
+			s.wakeWriterIfDue()
+		}
+	}
+}
+
+// process lets go of the lock while the handler runs.
+func (s *Subscription) process(ctx context.Context, handler handler, d *Delivery) {
+	s.mu.Unlock()
+	// The handler may overwrite what it is given.
+	original := *d
+	failure, failed := handle(ctx, handler, d)
+	s.mu.Lock()
+	s.window.settled++
+	if failed {
+		s.giveBack(failure, original)
+	} else {
+		s.inventory.settleOne(original.source, int(original.index), &s.acks)
+	}
+}
+
+func handle(ctx context.Context, handler handler, d *Delivery) (failure setback, failed bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			slog.ErrorContext(ctx, "silt: handler panicked; the message will be retried",
-				"queue", delivery.Queue, "offset", delivery.Offset, "panic", cause, "stack", string(debug.Stack()))
+				"queue", d.Queue, "offset", d.Offset, "panic", cause, "stack", string(debug.Stack()))
+			failure, failed = setbackOf(fmt.Errorf("panic: %v", cause)), true
 		}
 	}()
-	return handler(ctx, delivery) == nil
+	if err := handler(ctx, d); err != nil {
+		return setbackOf(err), true
+	}
+	return setback{}, false
 }

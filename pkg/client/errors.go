@@ -27,11 +27,15 @@ var (
 	ErrOutOfRange error = refusal.OutOfRange
 	// ErrStorageFull means that the server's disk is down to its reserve. The message was not stored.
 	ErrStorageFull error = refusal.StorageFull
+	// ErrTopicFull means that the topic is at its length limit, or has too many open transactions. The message was not stored.
+	ErrTopicFull error = refusal.TopicFull
+	// ErrConflict means that something else came first: members with another filter, the opposite decision, or the due time.
+	ErrConflict error = refusal.Conflict
 	// ErrUnavailable means that the server could not be reached, or could not serve. A write may have been stored.
 	ErrUnavailable error = refusal.Unavailable
 	// ErrDamaged means that messages failed their checksum.
 	ErrDamaged error = refusal.Damaged
-	// ErrLeaseLost means that a message to extend has been settled, or has gone back to its group.
+	// ErrLeaseLost means that a message to extend or reject has been settled, or has gone back to its group.
 	ErrLeaseLost = errors.New("lease is lost")
 	// ErrClosed means that the client or subscription has been closed.
 	ErrClosed = errors.New("client or subscription is closed")

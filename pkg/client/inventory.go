@@ -1,6 +1,7 @@
 package client
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -55,6 +56,22 @@ func (v *inventory) add(s *shipment) {
 	v.buffer = append(v.buffer, s)
 	v.buffered += len(s.waiting)
 	v.bufferedBytes += s.waitingBytes
+}
+
+// peek shows what take would hand out.
+func (v *inventory) peek(limit int) []Delivery {
+	waiting := v.buffer[0].waiting
+	return waiting[:min(limit, len(waiting))]
+}
+
+// holds reports whether a message is unsettled, and under a lease of the current stream.
+func (v *inventory) holds(d *Delivery) bool {
+	if d.source == nil {
+		return false
+	}
+	s := d.source.shipment
+	_, held := v.held[s]
+	return held && !s.settled[d.source.first+int(d.index)]
 }
 
 // take hands out up to limit messages from a buffer that has some.
@@ -124,7 +141,7 @@ func (v *inventory) settle(deliveries []Delivery, named *ranges) (settled int) {
 // settleOne is settle for a message that take gave out, and that nobody else can settle.
 func (v *inventory) settleOne(from *source, index int, named *ranges) {
 	s := from.shipment
-	named.add(from, index, 1)
+	named.add(from.span(index, 1))
 	s.settled[from.first+index] = true
 	if s.unsettled--; s.unsettled == 0 {
 		v.finish(s)
@@ -149,7 +166,7 @@ func (s *shipment) nameUnsettled(from *source, index, count int, named *ranges) 
 			length = len(settled) - index
 		}
 		if length > 0 {
-			named.add(from, index, length)
+			named.add(from.span(index, length))
 		}
 		found += length
 		index += length + 1
@@ -167,8 +184,15 @@ func (v *inventory) unsettled() (named ranges) {
 	return named
 }
 
-// drop forgets everything held. What the consumer has taken can still be settled.
-func (v *inventory) drop() {
-	clear(v.held)
-	v.buffer, v.buffered, v.bufferedBytes = nil, 0, 0
+// drop forgets the shipments whose leases have ids below a bound. What the consumer has taken can still be settled.
+func (v *inventory) drop(below uint64) {
+	// A seek comes before all the leases of a response, or after them all.
+	void := func(s *shipment) bool { return s.sources[0].lease.GetRange().GetLeaseId() < below }
+	maps.DeleteFunc(v.held, func(s *shipment, _ struct{}) bool { return void(s) })
+	for _, s := range v.buffer {
+		if void(s) {
+			v.unbuffer(s, s.waiting)
+		}
+	}
+	v.buffer = slices.DeleteFunc(v.buffer, void)
 }

@@ -58,6 +58,41 @@ func WithLease(lease time.Duration) LeaseOption {
 	return setter(func(s *settings) { s.lease = lease })
 }
 
+// WithTags gives the group a filter on tags, such as "TagA || TagB", or "*" for all. With neither this nor
+// WithSQL, a member takes the group's filter as it is. One that differs replaces the
+// group's if that has no members, and is otherwise refused with ErrConflict.
+func WithTags(expression string) LeaseOption {
+	return setter(func(s *settings) { s.filter = &siltv1.Filter{Tags: expression, Sql: s.filter.GetSql()} })
+}
+
+// WithSQL gives the group an SQL92 condition on properties as its filter, on the terms of WithTags. With both, a message must pass both.
+func WithSQL(condition string) LeaseOption {
+	return setter(func(s *settings) { s.filter = &siltv1.Filter{Tags: s.filter.GetTags(), Sql: condition} })
+}
+
+// Ordered makes the group deliver each queue in order, on the terms of WithTags. Messages with an OrderKey do not need it.
+func Ordered() LeaseOption {
+	return setter(func(s *settings) { s.ordered = true })
+}
+
+// Broadcast gives this consumer every message sent from now on, through a group of its own named GROUP@CONSUMER.
+// An empty name makes one up, which lasts as long as the subscription or, in Receive, as the client.
+func Broadcast(consumer string) LeaseOption {
+	return setter(func(s *settings) { s.broadcast, s.consumer = true, consumer })
+}
+
+// WithIdleExpiry sets how long the position of a Broadcast consumer outlives it. Zero, the default, is 1 hour.
+func WithIdleExpiry(expiry time.Duration) LeaseOption {
+	return setter(func(s *settings) { s.idleExpiry = expiry })
+}
+
+// Sequential lets Next give several messages of one ordering key at a time. The caller must handle messages
+// strictly in order and, once it has given one back in any way, must Release instead of handling
+// the later ones of that key that Next has given it. Consume does all this at a concurrency of 1.
+func Sequential() ConsumeOption {
+	return setter(func(s *settings) { s.sequential = true })
+}
+
 // WithMaxMessages limits how many messages are taken in all. Zero is the
 // default: one for Receive, which can take up to 65,536, and no limit otherwise.
 func WithMaxMessages(count int) LimitOption {
@@ -106,6 +141,22 @@ type settings struct {
 	lease, wait              time.Duration
 	from                     *siltv1.Selection
 	follow, reuseBuffers     bool
+
+	filter                         *siltv1.Filter
+	ordered, sequential, broadcast bool
+	consumer                       string
+	idleExpiry                     time.Duration
+}
+
+// isAnonymous is true of a broadcast consumer whose name is to be made up.
+func (s *settings) isAnonymous() bool { return s.broadcast && s.consumer == "" }
+
+// broadcastName is empty for a member that shares its group.
+func (s *settings) broadcastName(madeUp string) string {
+	if s.isAnonymous() {
+		return madeUp
+	}
+	return s.consumer
 }
 
 type option interface{ apply(*settings) }
@@ -126,6 +177,10 @@ func settingsOf[O option](options []O) (settings, error) {
 	switch {
 	case s.concurrency < 1 || s.concurrency > maxConcurrency:
 		return s, refusal.Invalid.Errorf("concurrency %d is not between 1 and %d", s.concurrency, maxConcurrency)
+	case s.sequential && s.concurrency > 1:
+		return s, refusal.Invalid.Errorf("a sequential consumer cannot have a concurrency of %d", s.concurrency)
+	case s.idleExpiry != 0 && !s.broadcast:
+		return s, refusal.Invalid.Errorf("an idle expiry is for a broadcast consumer; a shared group has it among its settings")
 	case s.maxMessages < 0:
 		return s, refusal.Invalid.Errorf("message limit %d is negative", s.maxMessages)
 	}

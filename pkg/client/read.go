@@ -114,18 +114,24 @@ func (r *reader) take(response *siltv1.ReadStreamResponse) (more bool, err error
 			r.queues[queue.GetQueue()] = queue
 		}
 	}
-	sources, count, err := unpack(response.GetPacked())
+	sources, count, err := unpack(nil, response.GetPacked())
 	if err != nil || count == 0 {
 		return true, err
 	}
 	queue := r.queues[response.GetQueue()]
 	if queue == nil {
-		return false, errors.New("it sent messages of a queue that is not being read")
+		if !r.request.GetCursor().GetAllQueues() {
+			return false, errors.New("it sent messages of a queue that is not being read")
+		}
+		// The topic has gained it since the read began.
+		queue = &siltv1.QueueCursor{Queue: response.GetQueue()}
+		r.queues[queue.GetQueue()] = queue
+		r.request.Cursor.Queues = append(r.request.Cursor.Queues, queue)
 	}
 	queue.Offset = sources[len(sources)-1].packed.End()
 	r.retries.reset()
 
-	records := recordsOf(r.spare, sources, count, response.GetQueue())
+	records := recordsOf(r.spare, sources, count, response.GetQueue(), response.GetPosition())
 	more = r.yield(records, nil)
 	if r.reuseBuffers {
 		r.spare = records

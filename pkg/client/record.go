@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
@@ -31,6 +33,8 @@ type source struct {
 	// offset and count outlast packed, which may be recycled.
 	offset uint64
 	count  int
+	// position is that of the first message.
+	position uint64
 	// lease is nil in a read.
 	lease *siltv1.Lease
 	// shipment is set in a subscription, where first places the batch's first message in it.
@@ -38,16 +42,19 @@ type source struct {
 	first    int
 }
 
-// ID gives the id that the producer set, or else the one that Silt made.
+// ID gives the id that the producer set, or else the deduplication id, or else the one that Silt made.
 func (r Record) ID() string {
-	if id := r.attributes().ID; id != "" || r.source == nil {
-		return id
+	if id := r.encoded().OwnID(); len(id) > 0 || r.source == nil {
+		return string(id)
+	}
+	if serial := r.controls().Serial; serial != nil {
+		return batch.Serial(serial).String()
 	}
 	return r.source.packed.Origin().MessageID(int(r.index))
 }
 
 // Tag gives the message's tag, if any.
-func (r Record) Tag() string { return r.attributes().Tag }
+func (r Record) Tag() string { return string(r.encoded().Tag()) }
 
 // Keys gives the message's keys, if any.
 func (r Record) Keys() []string { return r.attributes().Keys }
@@ -63,14 +70,62 @@ func (r Record) Time() time.Time {
 	return time.Unix(0, r.source.packed.Stamp().Time)
 }
 
-func (r Record) attributes() batch.Attributes {
+// OrderKey gives the message's ordering key, if any.
+func (r Record) OrderKey() string { return string(r.controls().OrderKey) }
+
+// DedupID gives the message's deduplication id, if any.
+func (r Record) DedupID() string { return string(r.controls().DedupID) }
+
+// Due gives when a delayed message was due, and otherwise the zero time.
+func (r Record) Due() time.Time { return optionalTime(r.controls().Due) }
+
+// TTL gives the message's own time to live, if any.
+func (r Record) TTL() time.Duration { return r.controls().TTL }
+
+// Priority gives the message's priority.
+func (r Record) Priority() int { return int(r.controls().Priority) }
+
+// Position names the message in the whole store, for a look-up.
+func (r Record) Position() uint64 {
 	if r.source == nil {
-		return batch.Attributes{}
+		return 0
+	}
+	return r.source.position + uint64(r.index)
+}
+
+// DeadLetter says where a message of a dead-letter topic came from, and why. It is nil for any other.
+func (r Record) DeadLetter() *siltv1.DeadLetter {
+	death, letter := r.controls().Death, &siltv1.DeadLetter{}
+	if len(death) == 0 || proto.Unmarshal(death, letter) != nil {
+		return nil
+	}
+	return letter
+}
+
+func (r Record) encoded() batch.Encoded {
+	if r.source == nil {
+		return nil
 	}
 	contents := r.source.packed.Contents()
 	_, encoded := contents.At(int(r.index))
-	attributes, _ := encoded.Decode() // the server admitted them, and the checksum has held since
+	return encoded
+}
+
+func (r Record) controls() batch.Controls {
+	controls, _ := r.encoded().Controls()
+	return controls
+}
+
+func (r Record) attributes() batch.Attributes {
+	attributes, _ := r.encoded().Decode() // the server admitted them, and the checksum has held since
 	return attributes
+}
+
+func (r Record) textProperty(name string) string {
+	if value := r.encoded().Property(name); value.Kind == batch.Text {
+		return string(value.Data)
+	}
+	return ""
 }
 
 // Attempt is 1 on the message's first delivery to the group.
@@ -86,8 +141,8 @@ func (d Delivery) lease() *siltv1.Lease {
 	return d.source.lease
 }
 
-// unpack verifies the batches of a response, and counts their messages.
-func unpack(packed []byte) (sources []source, count int, err error) {
+// unpack verifies the batches of a response, appends them to sources, and counts their messages.
+func unpack(sources []source, packed []byte) (_ []source, count int, err error) {
 	for len(packed) > 0 {
 		var next batch.Batch
 		if next, packed, err = batch.Cut(packed); err == nil {
@@ -104,7 +159,7 @@ func unpack(packed []byte) (sources []source, count int, err error) {
 
 // unpackLeased is unpack that also matches each batch with its lease.
 func unpackLeased(packed []byte, leases []*siltv1.Lease) (sources []source, count int, err error) {
-	if sources, count, err = unpack(packed); err != nil {
+	if sources, count, err = unpack(make([]source, 0, len(leases)), packed); err != nil {
 		return nil, 0, err
 	}
 	var used uint64
@@ -113,7 +168,7 @@ func unpackLeased(packed []byte, leases []*siltv1.Lease) (sources []source, coun
 		if len(leases) == 0 || s.offset != leases[0].GetRange().GetOffset()+used {
 			return nil, 0, refusal.Damaged.Errorf("messages at offset %d arrived without a lease", s.offset)
 		}
-		s.lease = leases[0]
+		s.lease, s.position = leases[0], leases[0].GetPosition()+used
 		if used += uint64(s.count); used == uint64(s.lease.GetRange().GetCount()) {
 			leases, used = leases[1:], 0
 		}
@@ -129,11 +184,12 @@ func (s *source) record(contents *batch.Contents, queue uint32, index int) Recor
 	return Record{Body: body, Offset: s.offset + uint64(index), Queue: queue, index: uint32(index), source: s}
 }
 
-// recordsOf lists count messages, in spare's memory if that is large enough.
-func recordsOf(spare []Record, sources []source, count int, queue uint32) []Record {
+// recordsOf lists count messages from a position on, in spare's memory if that is large enough.
+func recordsOf(spare []Record, sources []source, count int, queue uint32, position uint64) []Record {
 	records := slices.Grow(spare[:0], count)
 	for i := range sources {
 		s := &sources[i]
+		s.position = position + uint64(s.first)
 		contents := s.packed.Contents()
 		for index := range s.count {
 			records = append(records, s.record(&contents, queue, index))

@@ -90,7 +90,7 @@ func (l *link) attempt(ctx context.Context, call connect.UnaryFunc, request conn
 	limited, cancel := context.WithCancel(ctx)
 	defer cancel()
 	switch message := request.Any().(type) {
-	case *siltv1.OffloadRequest: // takes as long as the backlog needs
+	case *siltv1.OffloadRequest, *siltv1.RedriveDeadLettersRequest, *siltv1.PurgeDeadLettersRequest: // take as long as the backlog needs
 	case *siltv1.ReceiveRequest:
 		defer time.AfterFunc(l.patience()+max(0, message.GetWait().AsDuration()), cancel).Stop()
 	default:
@@ -111,10 +111,11 @@ func (l *link) unlessClosed(err error) error {
 	return err
 }
 
-// isRepeatable is false for a call whose repeat would be refused because the first attempt worked.
+// isRepeatable is false for a call whose repeat would be refused, or would miscount, because the first attempt worked.
 func isRepeatable(request any) bool {
 	switch request.(type) {
-	case *siltv1.CreateTopicRequest, *siltv1.DeleteTopicRequest, *siltv1.CreateGroupRequest, *siltv1.DeleteGroupRequest:
+	case *siltv1.CreateTopicRequest, *siltv1.DeleteTopicRequest, *siltv1.CreateGroupRequest, *siltv1.DeleteGroupRequest,
+		*siltv1.RedriveDeadLettersRequest, *siltv1.PurgeDeadLettersRequest:
 		return false
 	}
 	return true

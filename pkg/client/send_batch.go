@@ -1,10 +1,10 @@
 package client
 
 import (
-	"context"
 	"sync"
 
 	"github.com/siltmq/silt/pkg/batch"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 type callback = func(Result, error)
@@ -13,7 +13,7 @@ type callback = func(Result, error)
 type interest struct {
 	waits    bool
 	callback callback
-	// staysInLane keeps the message on the queue of the one before it.
+	// staysInLane keeps a message that picks no queue on that of the one before it.
 	staysInLane bool
 }
 
@@ -28,8 +28,10 @@ type outgoing struct {
 	outcome *outcome
 	// callbacks is indexed by message, and ends with the last one that has a callback.
 	callbacks []callback
-	// unattended says that nobody waits for some message, so Flush must report a failure.
-	unattended bool
+	// particulars is like callbacks, but ends with the last such message that has any.
+	particulars []particulars
+	// unattended is the index after the last message that nobody waits for. Flush must report its failure.
+	unattended int
 	waiters    int
 	endsSweep  bool
 	written    bool
@@ -41,13 +43,14 @@ var spareBatches = sync.Pool{New: func() any { return new(outgoing) }}
 
 func newOutgoing(l *lane) *outgoing {
 	b := spareBatches.Get().(*outgoing)
-	b.lane, b.outcome = l, new(outcome)
+	b.lane, b.outcome = l, &outcome{topic: l.topic.target.topic}
 	return b
 }
 
 func (b *outgoing) recycle() {
 	clear(b.callbacks)
-	*b = outgoing{builder: b.builder, callbacks: b.callbacks[:0]}
+	clear(b.particulars)
+	*b = outgoing{builder: b.builder, callbacks: b.callbacks[:0], particulars: b.particulars[:0]}
 	spareBatches.Put(b)
 }
 
@@ -56,37 +59,40 @@ func (b *outgoing) fits(body []byte, attributes batch.Encoded) bool {
 	return b.builder.Count() < batch.MaxMessages && b.builder.SizeWith(body, attributes) <= fullBatchBytes
 }
 
-func (b *outgoing) add(body []byte, attributes batch.Encoded, caller interest) place {
+func (b *outgoing) add(m *Message, attributes batch.Encoded, caller interest) place {
 	index := b.builder.Count()
-	b.builder.Add(body, attributes)
+	b.builder.Add(m.Body, attributes)
 	if !caller.waits {
-		b.unattended = true
+		b.unattended = index + 1
 	} else if b.waiters++; b.waiters == 1 {
 		b.outcome.known = make(chan struct{})
 	}
 	if caller.callback != nil {
-		for len(b.callbacks) < index {
-			b.callbacks = append(b.callbacks, nil)
+		b.callbacks = appendAt(b.callbacks, index, caller.callback)
+		if len(attributes) > 0 {
+			b.particulars = appendAt(b.particulars, index, m.particulars())
 		}
-		b.callbacks = append(b.callbacks, caller.callback)
 	}
 	return place{outcome: b.outcome, index: index}
 }
 
-func (b *outgoing) fail(err error) { b.settled, b.outcome.err = true, err }
-
-func (b *outgoing) succeed(queue uint32, offset uint64) {
-	b.settled, b.outcome.queue, b.outcome.offset, b.outcome.origin = true, queue, offset, b.packed.Origin()
+// appendAt pads a list with zero values, so that value gets an index.
+func appendAt[T any](list []T, index int, value T) []T {
+	if len(list) < index {
+		list = append(list, make([]T, index-len(list))...)
+	}
+	return append(list, value)
 }
 
-// outcome is what became of a batch. Results point to it, so it is not recycled.
-type outcome struct {
-	// known is made if a caller waits, and closed once the other fields are set.
-	known  chan struct{}
-	err    error
-	queue  uint32
-	offset uint64
-	origin batch.Origin
+// fail fails the messages that have not been accepted.
+func (b *outgoing) fail(err error) { b.settled, b.outcome.err = true, err }
+
+// accept takes in the server's answer. After an error, the batch is still to be failed.
+func (b *outgoing) accept(answer *siltv1.SendBatchResponse) error {
+	b.outcome.origin = b.packed.Origin()
+	err := b.outcome.learn(answer, b.packed.Count())
+	b.settled = err == nil
+	return err
 }
 
 // place names a message in a batch.
@@ -101,21 +107,6 @@ type run struct {
 	count int
 }
 
-// wait prefers a known outcome to an ended context.
-func (o *outcome) wait(ctx context.Context) error {
-	select {
-	case <-o.known:
-	default:
-		if err := await(ctx, o.known); err != nil {
-			return err
-		}
-	}
-	return o.err
-}
-
-func (o *outcome) result(index int, ownID string) Result {
-	if o.err != nil {
-		return Result{}
-	}
-	return Result{Queue: o.queue, Offset: o.offset + uint64(index), index: uint32(index), origin: &o.origin, ownID: ownID}
+func (r run) isFollowedBy(next place) bool {
+	return next == place{outcome: r.outcome, index: r.index + r.count}
 }

@@ -55,8 +55,12 @@ func (s *sender) runCallbacks(ctx context.Context) {
 //go:noinline
 func callBack(b *outgoing) {
 	for i, done := range b.callbacks {
+		var message particulars
+		if i < len(b.particulars) {
+			message = b.particulars[i]
+		}
 		if done != nil {
-			done(b.outcome.result(i, ""), b.outcome.err)
+			done(b.outcome.result(i, message))
 		}
 	}
 }

@@ -190,14 +190,17 @@ func (s *sender) receive(response *siltv1.SendStreamResponse) error {
 
 // settle applies a batch's answer. An error means that everything unanswered must go again on a new stream.
 func (s *sender) settle(b *outgoing, result *siltv1.SendResult) error {
+	var err error
+	t := b.lane.topic
 	if stored := result.GetStored(); stored != nil {
-		b.succeed(stored.GetQueue(), stored.GetOffset())
-		b.lane.topic.widen(int(stored.GetQueues()))
-		s.answers++
-		return nil
+		t.widen(int(stored.GetQueues()))
+		err = b.accept(stored)
+	} else {
+		err = refusal.FromFailure(result.GetFailure())
 	}
-	err, t := refusal.FromFailure(result.GetFailure()), b.lane.topic
 	switch {
+	case err == nil:
+		s.answers++
 	case errors.Is(err, ErrUnavailable):
 		return err
 	case errors.Is(err, refusal.OutOfSequence) && t.failure == nil && b.packed.Origin().Sequence > 0:
@@ -223,6 +226,7 @@ func (s *sender) rewind() {
 		}
 		if renewed[l] && !b.settled {
 			b.packed.SetOrigin(l.claim(b.packed.Count()))
+			b.written = false // so that it cannot overtake a batch of its topic that has failed meanwhile
 		}
 	}
 	s.flight = flight{answers: s.answers}

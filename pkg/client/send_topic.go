@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 
@@ -12,13 +13,19 @@ import (
 // maxTopics is how many topics a sender remembers before it forgets the idle ones.
 const maxTopics = 1 << 16
 
-// topic is what a sender knows of a topic. It is replaced once one of its batches has failed.
+// target is where messages go: a topic or, with a producer group, that group's half messages for it.
+type target struct{ topic, producerGroup string }
+
+// topic is what a sender knows of a target. It is replaced once one of its batches has failed.
 type topic struct {
-	name         string
+	namespace    string
+	target       target
 	maxBodyBytes int
+	// keyQueues never changes, so the messages of a key stay in one lane, which keeps their order.
+	keyQueues uint32
 	// lanes has an entry for each queue, made on first use.
 	lanes []*lane
-	// turn is the queue that takes new messages.
+	// turn is the queue that takes the messages that pick none.
 	turn int
 	// users counts the batches not yet retired, and the callers waiting to add to one.
 	users int
@@ -41,18 +48,32 @@ type lane struct {
 	forgotten bool
 }
 
-func (t *topic) currentLane(namespace string) *lane {
-	if t.lanes[t.turn] == nil {
-		l := &lane{topic: t, destination: &siltv1.Destination{Namespace: namespace, Topic: t.name, Queue: uint32(t.turn)}}
-		l.renew()
-		t.lanes[t.turn] = l
+func (t *topic) lane(queue int) *lane {
+	if t.lanes[queue] == nil {
+		t.addLane(queue)
 	}
-	return t.lanes[t.turn]
+	return t.lanes[queue]
+}
+
+func (t *topic) addLane(queue int) {
+	t.lanes[queue] = &lane{topic: t, destination: &siltv1.Destination{
+		Namespace: t.namespace, Topic: t.target.topic, Queue: uint32(queue), ProducerGroup: t.target.producerGroup,
+	}}
+	t.lanes[queue].renew()
+}
+
+func (t *topic) currentLane() *lane { return t.lane(t.turn) }
+
+// pickedLane is for a message with an ordering key or a deduplication id.
+func (t *topic) pickedLane(attributes batch.Encoded) *lane {
+	controls, _ := attributes.Controls()
+	queue, _ := controls.PickQueue(t.keyQueues)
+	return t.lane(int(queue))
 }
 
 // widen adds lanes for a topic that has come back with more queues. With fewer, the server folds them.
 func (t *topic) widen(queues int) {
-	if more := queues - len(t.lanes); more > 0 {
+	if more := queues - len(t.lanes); more > 0 && t.target.producerGroup == "" {
 		t.lanes = append(t.lanes, make([]*lane, more)...)
 	}
 }
@@ -72,13 +93,13 @@ func (l *lane) claim(count int) batch.Origin {
 
 // topic finds a topic, letting go of the lock if it must ask the server. It
 // asks again before a body of that size is refused, as the limit may have been raised.
-func (s *sender) topic(ctx context.Context, name string, bodyBytes int) (*topic, error) {
+func (s *sender) topic(ctx context.Context, to target, bodyBytes int) (*topic, error) {
 	for asked := false; ; asked = true {
 		if s.closed {
 			return nil, ErrClosed
 		}
-		if s.latest == nil || s.latest.name != name {
-			s.latest = s.topics[name]
+		if s.latest == nil || s.latest.target != to {
+			s.latest = s.topics[to]
 		}
 		if t := s.latest; t != nil && (asked || bodyBytes <= t.maxBodyBytes) {
 			return t, nil
@@ -86,7 +107,7 @@ func (s *sender) topic(ctx context.Context, name string, bodyBytes int) (*topic,
 		s.mu.Unlock()
 		var err error
 		select {
-		case prepared := <-s.preparing.DoChan(name, func() (any, error) { return nil, s.prepare(name) }):
+		case prepared := <-s.preparing.DoChan(fmt.Sprintf("%q", to), func() (any, error) { return nil, s.prepare(to) }):
 			err = prepared.Err
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -99,24 +120,30 @@ func (s *sender) topic(ctx context.Context, name string, bodyBytes int) (*topic,
 }
 
 // prepare runs under the client's context, since several callers may be waiting for it.
-func (s *sender) prepare(name string) error {
-	response, err := s.link.calls.PrepareSend(s.link.ctx, &siltv1.PrepareSendRequest{Topic: name})
+func (s *sender) prepare(to target) error {
+	response, err := s.link.calls.PrepareSend(s.link.ctx, &siltv1.PrepareSendRequest{Topic: to.topic})
 	if err != nil {
 		return err
 	}
-	queues := max(1, int(response.GetQueues()))
+	queues := max(1, response.GetQueues())
+	if to.producerGroup != "" {
+		queues = 1 // a half message picks its queue when it is committed
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.topics) >= maxTopics {
 		s.latest = nil
-		maps.DeleteFunc(s.topics, func(_ string, t *topic) bool { return t.users == 0 })
+		maps.DeleteFunc(s.topics, func(_ target, t *topic) bool { return t.users == 0 })
 	}
-	if s.topics[name] == nil {
-		// A random first turn keeps short-lived clients from all using one queue.
-		s.topics[name] = &topic{name: name, lanes: make([]*lane, queues), turn: rand.IntN(queues)}
+	if s.topics[to] == nil {
+		s.topics[to] = &topic{
+			namespace: s.link.namespace, target: to, keyQueues: min(response.GetKeyQueues(), queues), lanes: make([]*lane, queues),
+			// A random first turn keeps short-lived clients from all using one queue.
+			turn: rand.IntN(int(queues)),
+		}
 	}
-	s.topics[name].maxBodyBytes = int(response.GetMaxBodyBytes())
+	s.topics[to].maxBodyBytes = int(response.GetMaxBodyBytes())
 	return nil
 }
 
@@ -126,7 +153,7 @@ func (s *sender) failTopic(t *topic, err error) {
 		return
 	}
 	t.failure = err
-	delete(s.topics, t.name)
+	delete(s.topics, t.target)
 	s.latest = nil
 	for _, l := range t.lanes {
 		if l != nil && l.open != nil {

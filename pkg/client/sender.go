@@ -40,7 +40,7 @@ type sender struct {
 	// progress is broadcast when batches retire or callbacks finish.
 	progress condition
 	closed   bool
-	topics   map[string]*topic
+	topics   map[target]*topic
 	// latest is the topic last found there, which spares most messages the look-up.
 	latest    *topic
 	scratch   batch.Encoded
@@ -59,7 +59,7 @@ type sender struct {
 
 func startSender(l *link) *sender {
 	ctx, stop := context.WithCancel(l.ctx)
-	s := &sender{link: l, work: bell.New(), stop: stop, topics: map[string]*topic{}, callbacks: callbackQueue{work: bell.New()}}
+	s := &sender{link: l, work: bell.New(), stop: stop, topics: map[target]*topic{}, callbacks: callbackQueue{work: bell.New()}}
 	s.workers.Go(func() { s.transmit(ctx) })
 	s.workers.Go(func() { s.runCallbacks(ctx) })
 	return s
@@ -77,13 +77,24 @@ func (s *sender) close() error {
 	return err
 }
 
-func (s *sender) enqueue(ctx context.Context, name string, m *Message, caller interest) (place, error) {
+func (s *sender) send(ctx context.Context, to target, m *Message) (Result, error) {
+	place, err := s.enqueue(ctx, to, m, interest{waits: true})
+	if err == nil {
+		err = place.outcome.wait(ctx)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return place.outcome.result(place.index, m.particulars())
+}
+
+func (s *sender) enqueue(ctx context.Context, to target, m *Message, caller interest) (place, error) {
 	if err := ctx.Err(); err != nil {
 		return place{}, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, err := s.topic(ctx, name, len(m.Body))
+	t, err := s.topic(ctx, to, len(m.Body))
 	if err != nil {
 		return place{}, err
 	}
@@ -92,11 +103,11 @@ func (s *sender) enqueue(ctx context.Context, name string, m *Message, caller in
 			return place{}, err
 		}
 	}
-	return s.add(t.currentLane(s.link.namespace), m, caller)
+	return s.add(t.currentLane(), m, caller)
 }
 
-// enqueueAll puts messages in one lane. With an error it returns those that it did enqueue.
-func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]run, error) {
+// enqueueAll puts the messages that pick no queue in one lane. With an error it returns those that it did enqueue.
+func (s *sender) enqueueAll(ctx context.Context, to target, ms []Message) ([]run, error) {
 	if err := ctx.Err(); err != nil || len(ms) == 0 {
 		return nil, err
 	}
@@ -106,7 +117,7 @@ func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]r
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, err := s.topic(ctx, name, largest)
+	t, err := s.topic(ctx, to, largest)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +133,7 @@ func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]r
 	}
 
 	var runs []run
-	l, caller := t.currentLane(s.link.namespace), interest{waits: true, staysInLane: true}
+	l, caller := t.currentLane(), interest{waits: true, staysInLane: true}
 	for i := range ms {
 		if err := s.waitForRoom(ctx, t, caller); err != nil {
 			return runs, err
@@ -131,7 +142,7 @@ func (s *sender) enqueueAll(ctx context.Context, name string, ms []Message) ([]r
 		if err != nil {
 			return runs, err
 		}
-		if len(runs) == 0 || runs[len(runs)-1].outcome != place.outcome {
+		if len(runs) == 0 || !runs[len(runs)-1].isFollowedBy(place) {
 			runs = append(runs, run{place: place})
 		}
 		runs[len(runs)-1].count++
@@ -171,13 +182,16 @@ func (s *sender) add(l *lane, m *Message, caller interest) (place, error) {
 	if cap(attributes) > cap(s.scratch) {
 		s.scratch = attributes
 	}
+	if m.picksQueue() {
+		l, caller.staysInLane = l.topic.pickedLane(attributes), true
+	}
 	busy := false
 	for l.open != nil && !l.open.fits(m.Body, attributes) {
 		busy = true
 		s.seal(l)
 		s.work.Ring()
 		if !caller.staysInLane {
-			l = l.topic.currentLane(s.link.namespace)
+			l = l.topic.currentLane()
 		}
 	}
 	if l.open == nil {
@@ -189,7 +203,7 @@ func (s *sender) add(l *lane, m *Message, caller interest) (place, error) {
 	cost := len(m.Body) + len(attributes) + messageCost
 	l.open.cost += cost
 	s.pendingBytes += cost
-	return l.open.add(m.Body, attributes, caller), nil
+	return l.open.add(m, attributes, caller), nil
 }
 
 func (s *sender) openBatch(l *lane) {
@@ -245,7 +259,7 @@ func (s *sender) retire() {
 		if b.endsSweep {
 			s.sweeps--
 		}
-		if b.unattended && s.failure == nil {
+		if b.unattended > b.outcome.accepted && s.failure == nil {
 			s.failure = b.outcome.err
 		}
 		if b.outcome.known != nil {

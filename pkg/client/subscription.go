@@ -2,14 +2,19 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/siltmq/silt/pkg/bell"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
+
+// discardTimeout bounds the wait to delete the group of a made-up broadcast name.
+const discardTimeout = 2 * time.Second
 
 // Subscription is a member of a group. It prefetches as fast as its messages are
 // settled, extends the leases of those that are not, and reconnects until it is closed.
@@ -35,9 +40,13 @@ type Subscription struct {
 	// waiters counts the callers that are waiting for arrival.
 	waiters int
 	// These have yet to be written.
-	acks, retries, unseen ranges
+	acks    ranges
+	returns returns
 	// unconfirmed holds the acks that have been written, oldest first.
 	unconfirmed []writtenAcks
+	// written is broadcast when acks have been written, or their stream has ended.
+	written condition
+	turns   turns
 	member
 }
 
@@ -48,13 +57,23 @@ func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...
 	if err != nil {
 		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
+	return c.subscribe(ctx, topic, group, settings)
+}
+
+func (c *Client) subscribe(ctx context.Context, topic, group string, settings settings) (*Subscription, error) {
+	err := ctx.Err()
+	if err != nil {
 		return nil, err
 	}
 	s := &Subscription{
 		link: c.link, settings: settings, allowance: settings.maxMessages,
-		target: &siltv1.Subscription{Namespace: c.link.namespace, Topic: topic, Group: group, Lease: optionalDuration(settings.lease), Packed: true},
-		work:   bell.New(), arrival: bell.New(), joined: make(chan struct{}), finished: make(chan struct{}),
+		target: &siltv1.Subscription{
+			Namespace: c.link.namespace, Topic: topic, Group: group, Lease: optionalDuration(settings.lease), Packed: true,
+			Filter: settings.filter, Ordered: settings.ordered, Sequential: settings.sequential,
+			Broadcast: settings.broadcastName(rand.Text()), IdleExpiry: optionalDuration(settings.idleExpiry),
+		},
+		turns: turns{},
+		work:  bell.New(), arrival: bell.New(), joined: make(chan struct{}), finished: make(chan struct{}),
 		inventory: inventory{reuseBuffers: settings.reuseBuffers, held: map[*shipment]struct{}{}},
 	}
 	if s.allowance == 0 {
@@ -82,7 +101,7 @@ func (c *Client) Subscribe(ctx context.Context, topic, group string, options ...
 }
 
 // Next waits for messages, and returns one or more in delivery order. Settle each with
-// Ack, Retry or Release. It returns io.EOF once it has given out WithMaxMessages.
+// Ack, Retry, Fail, Reject or Release. It returns io.EOF once it has given out WithMaxMessages.
 func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -91,6 +110,9 @@ func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) {
 
 // take lets go of the lock while it waits. Whatever it does, the writer hears of what is due.
 func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
+	if s.acksGoFirst() {
+		s.awaitAcksWritten(ctx)
+	}
 	for {
 		err := ctx.Err()
 		switch {
@@ -100,7 +122,14 @@ func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) 
 		case s.allowance == 0:
 			err = io.EOF
 		case s.inventory.buffered > 0:
-			taken := s.inventory.take(min(limit, s.allowance))
+			count := min(limit, s.allowance)
+			if len(s.fences) > 0 {
+				if count = s.fences.admit(s.inventory.peek(count)); count == 0 {
+					s.giveBack(setback{kind: unseen}, s.inventory.take(1)...)
+					continue
+				}
+			}
+			taken := s.inventory.take(count)
 			s.allowance -= len(taken)
 			s.passOnArrival()
 			s.wakeWriterIfDue()
@@ -127,21 +156,55 @@ func (s *Subscription) passOnArrival() {
 
 // Ack settles messages for good. It does not wait: Close says whether all acks were confirmed.
 //
-// Ack, Retry and Release ignore a message that is settled already or is not this
-// subscription's, and do nothing after Close.
-func (s *Subscription) Ack(deliveries ...Delivery) { s.settle(deliveries, &s.acks) }
-
-// Retry gives messages back to be delivered later: in 1 s, doubling with each attempt up to 10 min.
-func (s *Subscription) Retry(deliveries ...Delivery) { s.settle(deliveries, &s.retries) }
-
-// Release gives messages back unseen: they can be delivered at once, and the attempt does not count.
-func (s *Subscription) Release(deliveries ...Delivery) { s.settle(deliveries, &s.unseen) }
-
-func (s *Subscription) settle(deliveries []Delivery, named *ranges) {
+// Ack and the ways to give messages back ignore one that is settled already or
+// is not this subscription's, and do nothing after Close.
+func (s *Subscription) Ack(deliveries ...Delivery) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.window.settled += s.inventory.settle(deliveries, named)
+	s.window.settled += s.inventory.settle(deliveries, &s.acks)
 	s.wakeWriterIfDue()
+}
+
+// Retry gives messages back, to be delivered again after the group's back-off if they have attempts left.
+func (s *Subscription) Retry(deliveries ...Delivery) { s.Fail(nil, deliveries...) }
+
+// Fail is Retry with a cause, whose text is kept for a dead letter or a stuck key.
+func (s *Subscription) Fail(cause error, deliveries ...Delivery) {
+	s.settleWith(setbackOf(cause), deliveries)
+}
+
+// Reject makes messages dead letters at once. The cause may be nil.
+func (s *Subscription) Reject(cause error, deliveries ...Delivery) {
+	s.settleWith(rejectionOf(cause), deliveries)
+}
+
+// Release gives messages back unseen: they can be delivered at once, and the attempt does not count.
+func (s *Subscription) Release(deliveries ...Delivery) {
+	s.settleWith(setback{kind: unseen}, deliveries)
+}
+
+func (s *Subscription) settleWith(how setback, deliveries []Delivery) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window.settled += s.giveBack(how, deliveries...)
+	s.wakeWriterIfDue()
+}
+
+func (s *Subscription) giveBack(how setback, deliveries ...Delivery) (settled int) {
+	if s.settings.sequential {
+		for i := range deliveries {
+			if s.inventory.holds(&deliveries[i]) {
+				s.fences.raise(&deliveries[i])
+			}
+		}
+	}
+	return s.inventory.settle(deliveries, s.returns.list(how))
+}
+
+// drop forgets the messages whose leases have ids below a bound, and that no handler has begun.
+func (s *Subscription) drop(below uint64) {
+	s.inventory.drop(below)
+	s.allowance += s.turns.drop(&s.inventory)
 }
 
 // Close leaves the group, and gives back unseen whatever is not settled. It returns
@@ -152,6 +215,10 @@ func (s *Subscription) Close() error { return s.close() }
 func (s *Subscription) shutDown() error {
 	s.stop()
 	<-s.finished
+	if s.settings.isAnonymous() {
+		s.discardGroup()
+		return nil
+	}
 	s.mu.Lock()
 	acks := s.acks
 	s.acks = nil
@@ -160,6 +227,13 @@ func (s *Subscription) shutDown() error {
 		return fmt.Errorf("acks are unconfirmed, so their messages may be delivered again: %w", err)
 	}
 	return nil
+}
+
+// discardGroup deletes a group that nobody can join again, so that it pins no messages. Failing that, it expires.
+func (s *Subscription) discardGroup() {
+	ctx, cancel := context.WithTimeout(s.link.ctx, discardTimeout)
+	defer cancel()
+	_, _ = s.link.admin.DeleteGroup(ctx, &siltv1.DeleteGroupRequest{Topic: s.target.GetTopic(), Name: s.target.GetGroup() + "@" + s.target.GetBroadcast()})
 }
 
 // fail makes Next return err, unless it has an error already.

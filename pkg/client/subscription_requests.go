@@ -1,6 +1,8 @@
 package client
 
 import (
+	"context"
+	"math"
 	"time"
 
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
@@ -9,6 +11,13 @@ import (
 const (
 	// maxUnconfirmed is how many requests with acks may be unconfirmed. While that many are, acks merge.
 	maxUnconfirmed = 2
+	// Acks that something is waiting for go up to this many instead.
+	maxUrgentUnconfirmed = 256
+	// pausesPerReview is how often between reviews the consumer waits for its acks to be written before it
+	// goes on. One that is no faster than that loses no ack in a crash, and a faster one hardly notices.
+	pausesPerReview = 128
+	// allLeases is above every lease's id.
+	allLeases = math.MaxUint64
 	// creditSteps makes credit worth a request of its own once this share of the window is free.
 	creditSteps = 4
 )
@@ -23,6 +32,14 @@ type member struct {
 	serial uint64
 	// writerWoken saves a channel operation for each message settled.
 	writerWoken bool
+	// writtenSerial is the last that has left the process.
+	writtenSerial uint64
+	// pauses counts those since the last review, and paused says that one has begun since acks were last taken.
+	pauses int
+	paused bool
+	// ordered says that the latest messages were, so the server holds their successors back until they are acked.
+	ordered bool
+	fences  fences
 }
 
 type writtenAcks struct {
@@ -65,10 +82,44 @@ func (s *Subscription) creditDue() bool {
 	return room.messages > 0 && room.messages*creditSteps >= min(s.window.size(), s.allowance) || room.bytes*creditSteps >= maxWindowBytes
 }
 
-func (s *Subscription) acksDue() bool { return len(s.acks) > 0 && len(s.unconfirmed) < maxUnconfirmed }
+func (s *Subscription) acksDue() bool {
+	if len(s.acks) == 0 || len(s.unconfirmed) >= maxUrgentUnconfirmed {
+		return false
+	}
+	return len(s.unconfirmed) < maxUnconfirmed || s.paused || s.ordered && (s.inventory.buffered == 0 || !s.returns.empty())
+}
+
+// acksGoFirst reports whether the consumer should wait for its acks to be written before it takes a message.
+func (s *Subscription) acksGoFirst() bool {
+	return s.pauses < pausesPerReview && s.lease > 0 && s.inventory.buffered > 0 && s.failure == nil &&
+		(len(s.acks) > 0 || s.writtenSerial < s.serial) && len(s.unconfirmed) < maxUrgentUnconfirmed
+}
+
+func (s *Subscription) awaitAcksWritten(ctx context.Context) {
+	s.pauses++
+	stream, last := s.connectedAt, s.serial
+	if len(s.acks) > 0 {
+		s.paused = true
+		last++
+	}
+	s.wakeWriterIfDue()
+	for s.writtenSerial < last && s.lease > 0 && s.connectedAt.Equal(stream) {
+		if s.written.wait(ctx, &s.mu) != nil {
+			return
+		}
+	}
+}
+
+// noteWritten says that every request made so far has been written.
+func (s *Subscription) noteWritten() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writtenSerial = s.serial
+	s.written.broadcast()
+}
 
 func (s *Subscription) wakeWriterIfDue() {
-	if !s.writerWoken && (s.acksDue() || len(s.retries) > 0 || len(s.unseen) > 0 || s.creditDue()) {
+	if !s.writerWoken && (s.acksDue() || !s.returns.empty() || s.creditDue()) {
 		s.writerWoken = true
 		s.work.Ring()
 	}
@@ -85,15 +136,16 @@ func (s *Subscription) dueRequests() requests {
 	defer s.mu.Unlock()
 	s.writerWoken = false
 	s.window.advance(time.Now())
+	var due requests
+	if s.acksDue() {
+		due = s.ackRequests()
+	}
+	if len(due) == 0 && !s.creditDue() {
+		return s.releases()
+	}
 	// Releases go before credit, so that the server hands out what was released before anything newer.
-	due := s.releases()
-	switch {
-	case s.acksDue():
-		due = append(due, s.ackRequests()...)
-	case s.creditDue():
-		due = append(due, &siltv1.ReceiveStreamRequest{})
-	default:
-		return due
+	if releases := s.releases(); len(releases) > 0 || len(due) == 0 {
+		due = append(append(due, releases...), &siltv1.ReceiveStreamRequest{})
 	}
 	s.grant(due[len(due)-1])
 	return due
@@ -103,23 +155,24 @@ func (s *Subscription) ackRequests() (due requests) {
 	for part := range s.acks.requests() {
 		s.serial++
 		s.unconfirmed = append(s.unconfirmed, writtenAcks{serial: s.serial, acks: part})
-		due = append(due, &siltv1.ReceiveStreamRequest{Ack: &siltv1.AckRequest{Ranges: part}, Serial: s.serial})
+		due = append(due, &siltv1.ReceiveStreamRequest{Ack: &siltv1.AckRequest{Ranges: part.proto()}, Serial: s.serial})
 	}
-	s.acks = nil
+	s.acks, s.paused = nil, false
 	return due
 }
 
-func (s *Subscription) releases() (due requests) {
-	release := func(request *siltv1.ReleaseRequest) {
-		due = append(due, &siltv1.ReceiveStreamRequest{Releases: []*siltv1.ReleaseRequest{request}})
+func (s *Subscription) releases() requests {
+	if s.returns.empty() {
+		return nil
 	}
-	for part := range s.retries.requests() {
-		release(&siltv1.ReleaseRequest{Ranges: part, When: &siltv1.ReleaseRequest_Backoff{Backoff: true}})
+	due := s.returns.requests()
+	if s.settings.sequential {
+		for _, request := range due {
+			s.serial++
+			request.Serial = s.serial
+		}
+		s.fences.written(s.serial)
 	}
-	for part := range s.unseen.requests() {
-		release(&siltv1.ReleaseRequest{Ranges: part, When: &siltv1.ReleaseRequest_Unseen{Unseen: true}})
-	}
-	s.retries, s.unseen = nil, nil
 	return due
 }
 
@@ -129,7 +182,7 @@ func (s *Subscription) extensions() requests {
 	defer s.mu.Unlock()
 	due := s.ackRequests()
 	for part := range s.inventory.unsettled().requests() {
-		due = append(due, &siltv1.ReceiveStreamRequest{Extend: &siltv1.ExtendRequest{Ranges: part}})
+		due = append(due, &siltv1.ReceiveStreamRequest{Extend: &siltv1.ExtendRequest{Ranges: part.proto()}})
 	}
 	return due
 }
@@ -139,9 +192,10 @@ func (s *Subscription) extensions() requests {
 func (s *Subscription) shedding() requests {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.pauses = 0
 	s.window.advance(time.Now())
 	if size := s.window.size(); s.credit.exhausted() && s.inventory.buffered > hoardedWindows*size {
-		s.inventory.shed(size, &s.unseen)
+		s.inventory.shed(size, &s.returns.unseen)
 		s.wakeWriterIfDue()
 	}
 	return s.releases()
@@ -152,6 +206,6 @@ func (s *Subscription) farewell() requests {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fail(ErrClosed)
-	s.inventory.drop()
+	s.drop(allLeases)
 	return append(append(s.ackRequests(), s.releases()...), &siltv1.ReceiveStreamRequest{RestUnseen: true})
 }

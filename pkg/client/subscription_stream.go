@@ -50,8 +50,9 @@ func (s *Subscription) disconnect() (wasMember bool) {
 	for _, written := range s.unconfirmed {
 		acks = append(acks, written.acks...)
 	}
-	s.acks, s.unconfirmed, s.retries, s.unseen = slices.Concat(acks, s.acks), nil, nil, nil
-	s.inventory.drop()
+	s.acks, s.unconfirmed, s.returns = slices.Concat(acks, s.acks), nil, returns{}
+	s.drop(allLeases)
+	s.written.broadcast()
 	wasMember = s.lease > 0
 	s.member = member{connectedAt: s.connectedAt}
 	return wasMember
@@ -124,7 +125,11 @@ func (s *Subscription) receive(response *siltv1.ReceiveStreamResponse) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if below := response.GetVoidBelow(); below > 0 {
+		s.drop(below)
+	}
 	if arrived != nil {
+		s.ordered = slices.ContainsFunc(response.GetLeases(), (*siltv1.Lease).GetOrdered)
 		s.inventory.add(arrived)
 		s.credit.messages -= count
 		s.credit.bytes -= len(response.GetPacked())
@@ -144,6 +149,7 @@ func (s *Subscription) talk(ctx context.Context, stream *receiveStream) error {
 		if err := sendAll(stream, due); err != nil {
 			return err
 		}
+		s.noteWritten()
 		select {
 		case <-s.work:
 			due = s.dueRequests()
