@@ -119,7 +119,7 @@ func (a *Archive) indexFooters(footers []*clusterv1.Footer, all bool) error {
 			if err != nil {
 				return err
 			}
-			runs[i] = index.Run{Queue: extent.GetQueue(), Spans: spans}
+			runs[i] = index.Run{Queue: extent.GetQueue(), Spans: spans, Sieve: index.Section{Position: extent.GetSievePosition(), Length: extent.GetSieveLength()}}
 		}
 		if err := a.table.Add(container(footer.GetName()), runs); err != nil {
 			return err

@@ -67,7 +67,7 @@ func (f *fixture) replay(ctx context.Context, t *testing.T, queue, offset uint64
 		if !assert.True(t, found) {
 			return nil
 		}
-		err := f.archive.Visit(ctx, queue, page, offset, math.MaxUint64, func(b batch.Batch) bool {
+		err := f.archive.Visit(ctx, Range{Queue: queue, From: offset, Horizon: math.MaxUint64}, page, func(b batch.Batch) bool {
 			each()
 			assert.True(t, bytes.Equal(f.queues[queue][offset], b), "queue %d has other bytes at offset %d", queue, offset)
 			offset++

@@ -31,6 +31,7 @@ type Cache struct {
 	mu     sync.Mutex
 	chunks map[chunkKey]*chunk
 	used   int
+	sieves sieveCache
 	// roomMade is closed and replaced when a chunk is unpinned.
 	roomMade chan struct{}
 	expiry   *time.Timer
@@ -79,6 +80,7 @@ func NewCache(capacity int) *Cache {
 	return &Cache{
 		capacity: capacity, ctx: ctx, stop: stop, chunks: map[chunkKey]*chunk{}, roomMade: make(chan struct{}),
 		downloads: downloads{parked: map[downloadKey]*download{}},
+		sieves:    sieveCache{entries: map[sieveKey]*sieveEntry{}},
 	}
 }
 
@@ -95,7 +97,7 @@ func (c *Cache) Close() {
 }
 
 func keyOf(archive *Archive, wanted blocks) chunkKey {
-	return chunkKey{archive: archive, container: wanted.Container, queue: wanted.queue, offset: wanted.Spans[0].Offset, end: wanted.end()}
+	return chunkKey{archive: archive, container: wanted.Container, queue: wanted.queue, offset: wanted.Spans[0].Offset, end: wanted.End()}
 }
 
 // pin gives a chunk, which may still be on its way, and how many chunks after it to fetch ahead.

@@ -16,6 +16,18 @@ const (
 	chunksAhead = 3
 )
 
+// Range is messages of one queue.
+type Range struct {
+	Queue    uint64
+	From, To uint64
+	// Horizon is how far the reader expects to go on, for read-ahead.
+	Horizon uint64
+	// Probe keeps blocks without a wanted message from being fetched, unless one holds From.
+	Probe Probe
+	// Again says that the messages will soon be read again, so that their chunks stay cached.
+	Again bool
+}
+
 // blocks are consecutive blocks of one queue in one object.
 type blocks struct {
 	queue uint64
@@ -45,7 +57,10 @@ func chunkAround(queue uint64, page index.Page, offset, horizon uint64) blocks {
 
 func endOf(block index.Span) int64 { return int64(block.Position) + int64(block.Length) }
 
-func (b blocks) end() uint64 { return b.Spans[len(b.Spans)-1].End() }
+// leadsTo reports whether the GET that brings b goes on to bring next.
+func (b blocks) leadsTo(next blocks) bool {
+	return next.Container == b.Container && int64(next.Spans[0].Position) < b.wantedTo
+}
 
 func (b blocks) size() (size int) {
 	for _, span := range b.Spans {
@@ -54,26 +69,33 @@ func (b blocks) size() (size int) {
 	return size
 }
 
-// Visit gives visit the batches from the one that holds offset on, until it
-// returns false or the chunk ends. They are valid only during the call.
-// Page is what Find gave for the offset. Messages below horizon may be fetched ahead.
-func (a *Archive) Visit(ctx context.Context, queue uint64, page index.Page, offset, horizon uint64, visit func(batch.Batch) bool) error {
-	wanted := chunkAround(queue, page, offset, horizon)
+// Visit gives visit the batches from the one that holds r.From on, until it returns false
+// or the chunk ends. They are valid only during the call. Page is what Find gave for r.From.
+func (a *Archive) Visit(ctx context.Context, r Range, page index.Page, visit func(batch.Batch) bool) error {
+	run, passes, err := a.Sift(ctx, r, page)
+	if err != nil {
+		return err
+	}
+	if !passes {
+		i, _ := index.Locate(run.Spans, r.From)
+		run.Spans = run.Spans[i : i+1]
+	}
+	wanted := chunkAround(r.Queue, run, r.From, r.Horizon)
 	chunk, ahead, err := a.cache.pin(ctx, a, wanted)
 	if err != nil {
 		return err
 	}
 	finished := false
 	defer func() { a.cache.unpin(chunk, finished) }()
-	a.readAhead(wanted, page, ahead, horizon)
+	a.readAhead(r, wanted, page, ahead)
 	if err := chunk.wait(ctx); err != nil {
 		return err
 	}
 	// The GET is free again, so it can bring the next chunk while this one is sent.
-	if _, more := index.Locate(page.Spans, wanted.end()); more && ahead > 0 && wanted.end() < horizon {
-		a.cache.prefetch(a, chunkAround(queue, page, wanted.end(), horizon))
+	if _, more := index.Locate(run.Spans, wanted.End()); more && ahead > 0 && wanted.End() < r.Horizon {
+		a.cache.prefetch(a, chunkAround(r.Queue, run, wanted.End(), r.Horizon))
 	}
-	first, _ := index.Locate(wanted.Spans, offset)
+	first, _ := index.Locate(wanted.Spans, r.From)
 	for _, block := range chunk.blocks[first:] {
 		if block.err != nil {
 			return block.err
@@ -83,29 +105,51 @@ func (a *Archive) Visit(ctx context.Context, queue uint64, page index.Page, offs
 			if b, rest, err = batch.Cut(rest); err != nil {
 				return fmt.Errorf("%w: %s", ErrDamaged, err.Error())
 			}
-			if b.End() > offset && !visit(b) {
+			if b.End() > r.From && !visit(b) {
 				return nil
 			}
 		}
 	}
-	finished = true
+	finished = !r.Again
 	return nil
 }
 
-// readAhead starts the GETs of the pages that begin within some chunks. Within a page, one GET brings them all.
-func (a *Archive) readAhead(after blocks, page index.Page, chunks int, horizon uint64) {
-	for ; chunks > 0 && after.end() < horizon; chunks-- {
-		_, samePage := index.Locate(page.Spans, after.end())
-		if !samePage {
+// readAhead starts the GETs that begin within some chunks. It stops at a page whose sieve has not come yet.
+func (a *Archive) readAhead(r Range, after blocks, page index.Page, chunks int) {
+	for r.From = after.End(); chunks > 0 && r.From < r.Horizon; {
+		if r.From >= page.End() {
 			var found bool
-			if page, found = a.Find(after.queue, after.end()); !found {
+			if page, found = a.Find(r.Queue, r.From); !found {
 				return
 			}
 		}
-		if after = chunkAround(after.queue, page, after.end(), horizon); !samePage {
-			a.cache.prefetch(a, after)
+		sieve, known := a.sieveAtHand(r, page)
+		if !known {
+			return
 		}
+		run, passes := runAround(page, r.From, sieve, r.Probe)
+		if !passes {
+			r.From = run.End()
+			continue
+		}
+		next := chunkAround(r.Queue, run, r.From, r.Horizon)
+		if !after.leadsTo(next) {
+			a.cache.prefetch(a, next)
+		}
+		after, r.From, chunks = next, next.End(), chunks-1
 	}
+}
+
+// read fills dst from a position of an object. If it needs a new GET, that goes on to end.
+func (a *Archive) read(ctx context.Context, key string, dst []byte, position uint32, end int64) error {
+	err := Brief.do(ctx, len(dst), func(ctx context.Context) error {
+		return a.cache.downloads.read(ctx, downloadKey{archive: a, key: key, position: int64(position)}, dst, end)
+	})
+	if err != nil {
+		return fmt.Errorf("object %s: %w", key, err)
+	}
+	a.fetched.Add(uint64(len(dst)))
+	return nil
 }
 
 // fetch reads and checks a chunk's blocks. Damage to one block leaves the others readable.
@@ -114,14 +158,10 @@ func (a *Archive) fetch(ctx context.Context, wanted blocks) (buffer []byte, deco
 	start := wanted.Spans[0].Position
 	length, size := int(endOf(wanted.Spans[len(wanted.Spans)-1])-int64(start)), wanted.size()
 	stored := bufpool.Get(length)[:length]
-	err = Brief.do(ctx, length, func(ctx context.Context) error {
-		return a.cache.downloads.read(ctx, downloadKey{archive: a, key: key, position: int64(start)}, stored, wanted.wantedTo)
-	})
-	if err != nil {
+	if err := a.read(ctx, key, stored, start, wanted.wantedTo); err != nil {
 		bufpool.Put(stored)
-		return nil, nil, fmt.Errorf("object %s: %w", key, err)
+		return nil, nil, err
 	}
-	a.fetched.Add(uint64(length))
 
 	buffer = stored
 	compressed := length < size

@@ -32,14 +32,16 @@ func documentChecksum(document []byte, message proto.Message) uint32 {
 }
 
 // Encode makes a document.
-func Encode(message proto.Message) ([]byte, error) {
-	header := le.AppendUint32(le.AppendUint32([]byte(documentMagic), documentVersion), 0)
-	document, err := proto.MarshalOptions{}.MarshalAppend(header, message)
+func Encode(message proto.Message) ([]byte, error) { return appendDocument(nil, message) }
+
+func appendDocument(dst []byte, message proto.Message) ([]byte, error) {
+	start := len(dst)
+	dst, err := proto.MarshalOptions{}.MarshalAppend(le.AppendUint32(le.AppendUint32(append(dst, documentMagic...), documentVersion), 0), message)
 	if err != nil {
 		return nil, err
 	}
-	le.PutUint32(document[8:], documentChecksum(document, message))
-	return document, nil
+	le.PutUint32(dst[start+8:], documentChecksum(dst[start:], message))
+	return dst, nil
 }
 
 // Decode checks a document and reads it into message.

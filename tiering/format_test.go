@@ -81,7 +81,7 @@ const goldenQueue = 7
 
 func objectOf(tb testing.TB, b batch.Batch) (object []byte, span index.Span) {
 	writer := objectWriter{footer: &clusterv1.Footer{Name: &clusterv1.ObjectName{Segment: 1, Epoch: 2, Serial: 3}}}
-	writer.add(goldenQueue, b)
+	require.NoError(tb, writer.add(goldenQueue, b))
 	object, err := writer.finish()
 	require.NoError(tb, err)
 	spans, err := index.DecodeSpans(writer.footer.GetExtents()[0].GetSpans())

@@ -12,8 +12,8 @@ import (
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
 
-// A segment object is blocks, a footer document, and that document's length (4).
-// A block holds consecutive batches of one queue:
+// A segment object is extents, a footer document, and that document's length (4). An extent is a
+// queue's blocks and, unless they are small, a sieve document. A block holds consecutive batches of one queue:
 //
 //	| crc32c of the rest (4) | codec (1) | queue (8) | batches, as the codec encodes them |
 const (
@@ -38,11 +38,14 @@ type objectWriter struct {
 	spans     []index.Span
 	block     index.Span
 	leftAlone int
+	sieve     sieveBuilder
 }
 
-func (w *objectWriter) add(queue uint64, b batch.Batch) {
+func (w *objectWriter) add(queue uint64, b batch.Batch) error {
 	if queue != w.queue {
-		w.closeExtent()
+		if err := w.closeExtent(); err != nil {
+			return err
+		}
 		w.queue = queue
 	}
 	stamp := b.Stamp()
@@ -55,11 +58,13 @@ func (w *objectWriter) add(queue uint64, b batch.Batch) {
 	}
 	w.footer.LastTime = max(w.footer.LastTime, stamp.Time)
 	w.data = append(w.data, b...)
+	w.sieve.add(b)
 	w.block.Count += uint32(b.Count())
 	w.block.Size += uint32(len(b))
 	if w.block.Size >= blockBytes {
 		w.closeBlock()
 	}
+	return nil
 }
 
 func (w *objectWriter) closeBlock() {
@@ -71,6 +76,7 @@ func (w *objectWriter) closeBlock() {
 	le.PutUint32(block, crc32.Checksum(block[4:], castagnoli))
 	w.block.Length = uint32(len(block))
 	w.spans = append(w.spans, w.block)
+	w.sieve.closeBlock(w.block)
 	w.block = index.Span{}
 }
 
@@ -91,21 +97,27 @@ func (w *objectWriter) compress() {
 	w.data = append(w.data[:start], compressed...)
 }
 
-func (w *objectWriter) closeExtent() {
-	w.closeBlock()
-	if len(w.spans) > 0 {
-		w.footer.Extents = append(w.footer.Extents, &clusterv1.Extent{
-			Queue: w.queue, EndOffset: w.spans[len(w.spans)-1].End(), Spans: index.AppendSpans(nil, w.spans),
-		})
+func (w *objectWriter) closeExtent() (err error) {
+	if w.closeBlock(); len(w.spans) == 0 {
+		return nil
 	}
+	extent := &clusterv1.Extent{Queue: w.queue, EndOffset: w.spans[len(w.spans)-1].End(), Spans: index.AppendSpans(nil, w.spans)}
+	if sieve, start := w.sieve.finish(w.queue), len(w.data); w.spans[0].Size >= leastSieved {
+		w.data, err = appendDocument(w.data, sieve)
+		extent.SievePosition, extent.SieveLength = uint32(start), uint32(len(w.data)-start)
+	}
+	w.footer.Extents = append(w.footer.Extents, extent)
 	w.spans, w.leftAlone = w.spans[:0], 0
+	return err
 }
 
 func (w *objectWriter) finish() ([]byte, error) {
-	w.closeExtent()
+	if err := w.closeExtent(); err != nil {
+		return nil, err
+	}
 	w.footer.Bytes = uint64(len(w.data))
-	footer, err := Encode(w.footer)
-	return le.AppendUint32(append(w.data, footer...), uint32(len(footer))), err
+	object, err := appendDocument(w.data, w.footer)
+	return le.AppendUint32(object, uint32(len(object)-len(w.data))), err
 }
 
 // decodeBlock checks that block is the one that span describes, and returns its

@@ -1,8 +1,10 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/siltmq/silt/pkg/index"
@@ -14,6 +16,9 @@ const (
 	mergeFooters = 32
 	mergeExtents = 4096
 )
+
+// maxDeferred bounds the discards that the manifest holds for index objects.
+const maxDeferred = 2048
 
 // mergeFooters keeps the manifest, and so every checkpoint, small.
 func (w *Writer) mergeFooters(ctx context.Context) error {
@@ -34,12 +39,26 @@ func (w *Writer) mergeFooters(ctx context.Context) error {
 }
 
 func (w *Writer) writeIndexObject(ctx context.Context, footers []*clusterv1.Footer) (*clusterv1.IndexSummary, error) {
-	summary := summarise(w.newName(indexDir, footers[len(footers)-1].GetName().GetSegment()), footers)
+	summary := summariseIndexObject(w.newName(indexDir, footers[len(footers)-1].GetName().GetSegment()), footers)
 	err := w.archive.store.createDocument(ctx, w.retry, objectKey(indexDir, summary.GetName()), &clusterv1.IndexObject{Footers: footers})
 	if err != nil {
 		return nil, err
 	}
 	return summary, w.archive.indexObject(summary, footers, false)
+}
+
+// summariseIndexObject picks a witness from each footer. The pick is as good as random, so that in whatever order
+// n queues are discarded, about ln n of them are witnesses in turn. It is the same everywhere, so that few are listed.
+func summariseIndexObject(name *clusterv1.ObjectName, footers []*clusterv1.Footer) *clusterv1.IndexSummary {
+	summary := summarise(name, footers)
+	for _, footer := range footers {
+		pick := slices.MaxFunc(footer.GetExtents(), func(a, b *clusterv1.Extent) int { return cmp.Compare(mix(a.GetQueue()), mix(b.GetQueue())) })
+		// A queue's earlier extent is discarded first, so it stands for the later ones.
+		if !slices.ContainsFunc(summary.GetWitnesses(), func(earlier *clusterv1.Extent) bool { return earlier.GetQueue() == pick.GetQueue() }) {
+			summary.Witnesses = append(summary.Witnesses, &clusterv1.Extent{Queue: pick.GetQueue(), EndOffset: pick.GetEndOffset()})
+		}
+	}
+	return summary
 }
 
 // Floors maps a queue to the offset below which its messages are discarded.
@@ -56,7 +75,13 @@ func FloorsOf(discards []*clusterv1.Discard) Floors {
 
 // sweep is one pass of discards over the manifest.
 type sweep struct {
-	floors Floors
+	discards []*clusterv1.Discard
+	floors   Floors
+	// segment is the last that has one of the discards.
+	segment uint64
+	// mostDeferred is how many discards one index object may put off.
+	mostDeferred int
+	deferred     map[*clusterv1.Discard]bool
 	// dead holds the objects, of either kind, that the manifest is to lose.
 	dead    []index.Container
 	garbage []string
@@ -73,26 +98,51 @@ type Swept struct {
 	Damage error
 }
 
+func newSweep(manifest *clusterv1.Manifest, discards []*clusterv1.Discard) *sweep {
+	s := &sweep{mostDeferred: maxDeferred, deferred: map[*clusterv1.Discard]bool{}, emptied: map[uint64]bool{}}
+	byQueue := map[uint64]*clusterv1.Discard{}
+	for _, discard := range slices.Concat(manifest.GetDeferred(), discards) {
+		if other := byQueue[discard.GetQueue()]; other != nil {
+			discard = &clusterv1.Discard{
+				Queue: discard.GetQueue(), Below: max(discard.GetBelow(), other.GetBelow()), Segment: max(discard.GetSegment(), other.GetSegment()),
+				FirstTime: min(discard.GetFirstTime(), other.GetFirstTime()), LastTime: max(discard.GetLastTime(), other.GetLastTime()),
+			}
+		}
+		byQueue[discard.GetQueue()], s.segment = discard, max(s.segment, discard.GetSegment())
+	}
+	s.discards = slices.SortedFunc(maps.Values(byQueue), func(a, b *clusterv1.Discard) int { return cmp.Compare(a.GetQueue(), b.GetQueue()) })
+	if s.floors = FloorsOf(s.discards); len(s.discards) > maxDeferred {
+		s.mostDeferred = maxDeferred / 2 / max(len(manifest.GetIndexes()), 1)
+	}
+	return s
+}
+
 // Sweep takes discarded extents out of the manifest and its index objects, and lists the objects left with none as garbage.
+// An index object is left alone while its witnesses show that all its objects stay, and the manifest keeps its discards for later.
 func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (result Swept, err error) {
-	s := sweep{floors: FloorsOf(discards), emptied: map[uint64]bool{}}
-	manifest := w.draft()
+	if len(discards) == 0 {
+		return result, nil
+	}
+	current, manifest := w.archive.Manifest(), w.draft()
+	s := newSweep(current, discards)
 	var changed bool
 	manifest.Footers, changed = s.filter(manifest.GetFooters())
 	manifest.Indexes = nil
 	rewritten := 0
-	for _, summary := range w.archive.Manifest().GetIndexes() {
-		swept, err := w.sweepIndexObject(ctx, &s, summary, discards)
+	for _, summary := range current.GetIndexes() {
+		swept, err := w.sweepIndexObject(ctx, s, summary)
 		if err != nil {
 			return Swept{}, err
 		}
 		if swept != nil {
 			manifest.Indexes = append(manifest.Indexes, swept)
 		}
-		if changed = changed || swept != summary; swept != nil && swept != summary {
+		if changed = changed || swept != summary; swept != nil && swept.GetName() != summary.GetName() {
 			rewritten++
 		}
 	}
+	manifest.Deferred = slices.DeleteFunc(s.discards, func(discard *clusterv1.Discard) bool { return !s.deferred[discard] })
+	changed = changed || !slices.Equal(manifest.GetDeferred(), current.GetDeferred())
 	result.Damage = s.damage
 	if !changed {
 		return result, nil
@@ -112,11 +162,33 @@ func (w *Writer) Sweep(ctx context.Context, discards []*clusterv1.Discard) (resu
 	return result, err
 }
 
-// sweepIndexObject returns the summary itself if nothing in it is discarded or it is damaged, and nil if everything is.
-func (w *Writer) sweepIndexObject(ctx context.Context, s *sweep, summary *clusterv1.IndexSummary, discards []*clusterv1.Discard) (*clusterv1.IndexSummary, error) {
-	if !slices.ContainsFunc(discards, func(discard *clusterv1.Discard) bool {
-		return discard.GetFirstTime() <= summary.GetLastTime() && discard.GetLastTime() >= summary.GetFirstTime()
-	}) {
+func (s *sweep) isDiscarded(extent *clusterv1.Extent) bool {
+	return extent.GetEndOffset() <= s.floors[extent.GetQueue()]
+}
+
+// passOver reports whether an index object can be left as it is, and if so defers the discards that may concern it.
+func (s *sweep) passOver(summary *clusterv1.IndexSummary) bool {
+	most := s.mostDeferred
+	if witnesses := summary.GetWitnesses(); len(witnesses) == 0 || slices.ContainsFunc(witnesses, s.isDiscarded) {
+		most = 0
+	}
+	var pending []*clusterv1.Discard
+	for _, discard := range s.discards {
+		if discard.GetSegment() > summary.GetSwept() && discard.GetFirstTime() <= summary.GetLastTime() && discard.GetLastTime() >= summary.GetFirstTime() {
+			if pending = append(pending, discard); len(pending) > most {
+				return false
+			}
+		}
+	}
+	for _, discard := range pending {
+		s.deferred[discard] = true
+	}
+	return true
+}
+
+// sweepIndexObject returns the summary itself if the object is passed over or damaged, and nil if everything in it is discarded.
+func (w *Writer) sweepIndexObject(ctx context.Context, s *sweep, summary *clusterv1.IndexSummary) (*clusterv1.IndexSummary, error) {
+	if s.passOver(summary) {
 		return summary, nil
 	}
 	footers, err := w.archive.loadIndexObject(ctx, w.retry, summary)
@@ -127,22 +199,28 @@ func (w *Writer) sweepIndexObject(ctx context.Context, s *sweep, summary *cluste
 		return nil, err
 	}
 	footers, changed := s.filter(footers)
-	if !changed {
-		return summary, nil
+	if changed {
+		s.dead = append(s.dead, container(summary.GetName()))
+		s.garbage = append(s.garbage, objectKey(indexDir, summary.GetName()))
 	}
-	s.dead = append(s.dead, container(summary.GetName()))
-	s.garbage = append(s.garbage, objectKey(indexDir, summary.GetName()))
-	if len(footers) == 0 {
+	switch {
+	case len(footers) == 0:
 		return nil, nil
+	case changed:
+		summary, err = w.writeIndexObject(ctx, footers)
+	default:
+		summary = summariseIndexObject(summary.GetName(), footers)
 	}
-	return w.writeIndexObject(ctx, footers)
+	if err != nil {
+		return nil, err
+	}
+	summary.Swept = s.segment
+	return summary, nil
 }
 
 func (s *sweep) filter(footers []*clusterv1.Footer) (live []*clusterv1.Footer, changed bool) {
 	for _, footer := range footers {
-		extents := slices.DeleteFunc(slices.Clone(footer.GetExtents()), func(extent *clusterv1.Extent) bool {
-			return extent.GetEndOffset() <= s.floors[extent.GetQueue()]
-		})
+		extents := slices.DeleteFunc(slices.Clone(footer.GetExtents()), s.isDiscarded)
 		changed = changed || len(extents) < len(footer.GetExtents())
 		name := footer.GetName()
 		othersDead, seen := s.emptied[name.GetSegment()]

@@ -95,7 +95,9 @@ func (u *upload) add(ctx context.Context, queue uint64, b batch.Batch) (err erro
 		u.object = objectWriter{data: u.buffer[:0], footer: &clusterv1.Footer{Name: u.newName(segmentDir, u.segment)}}
 		u.added = 0
 	}
-	u.object.add(queue, b)
+	if err := u.object.add(queue, b); err != nil {
+		return err
+	}
 	if u.added += len(b); u.added < u.partBytes {
 		return nil
 	}

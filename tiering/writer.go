@@ -46,6 +46,7 @@ func (w *Writer) draft() *clusterv1.Manifest {
 		Indexes:   slices.Clone(current.GetIndexes()),
 		Footers:   slices.Clone(current.GetFooters()),
 		Garbage:   slices.Clone(current.GetGarbage()),
+		Deferred:  current.GetDeferred(),
 	}
 }
 

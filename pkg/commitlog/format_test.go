@@ -16,7 +16,7 @@ const goldenSeed = 0x1122334455667788
 func goldenSegment() []byte {
 	segment := encodeHeader(1, goldenSeed)
 	add := func(kind byte, payload []byte) {
-		segment = append(appendRecordHeader(segment, goldenSeed, uint32(len(segment)), kind, payload, nil), payload...)
+		segment = append(appendRecordHeader(segment, goldenSeed, uint32(len(segment)), kind, payload), payload...)
 	}
 	add(kindData, []byte("hello"))
 	add(kindMark, le.AppendUint64(le.AppendUint64(nil, goldenSeed), uint64(At(1, headerSize))))

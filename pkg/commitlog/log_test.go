@@ -231,8 +231,7 @@ func TestReusedFileShowsNoStaleRecord(t *testing.T) {
 		stale := make([]byte, RecordOverhead+300)
 		require.NoError(t, reader.ReadAt(stale, headerSize))
 		require.Contains(t, string(stale), "oldold")
-		_, err := reader.Payload(stale, headerSize)
-		require.ErrorIs(t, err, ErrDamaged)
+		require.ErrorIs(t, reader.Scan(func(Position, []byte) error { return errors.New("a stale record verifies") }), ErrDamaged)
 		marked, err := reader.searchMarks(headerSize, testSegmentBytes)
 		require.Zero(t, marked)
 		return err

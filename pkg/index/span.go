@@ -16,7 +16,7 @@ type Span struct {
 	Count uint32
 	// Size is the length of the batches.
 	Size uint32
-	// Position and Length give the record or block that holds them.
+	// Position and Length give the block, or the part of a record, that holds them.
 	Position, Length uint32
 }
 
@@ -27,7 +27,11 @@ func (s Span) End() uint64 { return s.Offset + uint64(s.Count) }
 type Run struct {
 	Queue uint64
 	Spans []Span
+	Sieve Section
 }
+
+// Section is a part of an object. One of no length stands for none.
+type Section struct{ Position, Length uint32 }
 
 // Locate gives the index of the span that holds offset.
 func Locate(spans []Span, offset uint64) (int, bool) {

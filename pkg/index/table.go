@@ -11,7 +11,7 @@ import (
 
 // Keys are big-endian, after the table's name:
 //
-//	'p' queue (8) end offset (8)   ->  container (16), up to pageSpans spans
+//	'p' queue (8) end offset (8)   ->  container (16), with metaSieve a section (8), up to pageSpans spans
 //	'l' container (16) number (4)  ->  up to listPages page keys, without name and 'p'
 //	'c' container (16)             ->  how many lists it has (4); written last
 const (
@@ -23,6 +23,10 @@ const (
 	listPages     = 1024
 	pageKeySize   = 16
 	containerSize = 16
+	sectionSize   = 8
+
+	// metaSieve is in badger's byte of user metadata.
+	metaSieve = 1
 )
 
 var (
@@ -49,7 +53,12 @@ func decodeContainer(data []byte) Container {
 type Page struct {
 	Container Container
 	Spans     []Span
+	// Sieve is that of the run that the page is part of.
+	Sieve Section
 }
+
+// End gives the offset after the last message.
+func (p Page) End() uint64 { return p.Spans[len(p.Spans)-1].End() }
 
 // Table is one tier of one log.
 type Table struct {
@@ -81,7 +90,7 @@ func (t *Table) add(container Container, runs []Run, whole bool) error {
 			for spans := range slices.Chunk(run.Spans, pageSpans) {
 				key := be.AppendUint64(be.AppendUint64(t.key(kindPage), run.Queue), spans[len(spans)-1].End())
 				pageKeys = append(pageKeys, key[len(key)-pageKeySize:]...)
-				if err := writes.Set(key, AppendSpans(container.append(nil), spans)); err != nil {
+				if err := writes.SetEntry(Page{Container: container, Spans: spans, Sieve: run.Sieve}.entry(key)); err != nil {
 					return err
 				}
 			}
@@ -139,13 +148,28 @@ func (t *Table) Find(queue, offset uint64) (page Page, found bool) {
 	return page, found && err == nil
 }
 
+func (p Page) entry(key []byte) *badger.Entry {
+	entry := &badger.Entry{Key: key, Value: p.Container.append(make([]byte, 0, containerSize+sectionSize+3*spanFields*len(p.Spans)))}
+	if p.Sieve.Length > 0 {
+		entry.UserMeta, entry.Value = metaSieve, be.AppendUint32(be.AppendUint32(entry.Value, p.Sieve.Position), p.Sieve.Length)
+	}
+	entry.Value = AppendSpans(entry.Value, p.Spans)
+	return entry
+}
+
 func decodePage(item *badger.Item) (page Page, err error) {
+	head := containerSize
+	if item.UserMeta() == metaSieve {
+		head += sectionSize
+	}
 	err = item.Value(func(value []byte) error {
-		if len(value) < containerSize {
+		if len(value) < head {
 			return errIncomplete
 		}
-		page.Container = decodeContainer(value)
-		page.Spans, err = DecodeSpans(value[containerSize:])
+		if page.Container = decodeContainer(value); head > containerSize {
+			page.Sieve = Section{Position: be.Uint32(value[containerSize:]), Length: be.Uint32(value[containerSize+4:])}
+		}
+		page.Spans, err = DecodeSpans(value[head:])
 		return err
 	})
 	return page, err
@@ -197,7 +221,7 @@ func (t *Table) Runs(container Container) (runs []Run, found bool) {
 			if last := len(runs) - 1; last >= 0 && runs[last].Queue == queue {
 				runs[last].Spans = append(runs[last].Spans, page.Spans...)
 			} else {
-				runs = append(runs, Run{Queue: queue, Spans: page.Spans})
+				runs = append(runs, Run{Queue: queue, Spans: page.Spans, Sieve: page.Sieve})
 			}
 		}
 		return nil

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -111,6 +112,8 @@ type Journal struct {
 
 	progress   progress
 	reindexing reindexing
+	// sieveFailed is when the sieve of a local segment last could not be had.
+	sieveFailed atomic.Pointer[time.Time]
 
 	wantKeeping, wantOffload bell.Bell
 	stop                     context.CancelFunc

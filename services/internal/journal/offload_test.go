@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -33,31 +34,44 @@ func (r *rig) moveToEmptyDisk() *rig {
 	return r.open()
 }
 
+// witnessAndOther tells which of queues 1 and 2 the index objects have as their witness.
+func (r *rig) witnessAndOther() (witness, other uint64) {
+	witness = r.archive.Manifest().GetIndexes()[0].GetWitnesses()[0].GetQueue()
+	return witness, 3 - witness
+}
+
 func TestSharedObjectsStayUntilEveryQueueIsDiscarded(t *testing.T) {
-	r := withIndexObjects(t, 1, 2)
-	r.moveToEmptyDisk().requireIntact()
-	indexes := r.keys("indexes")
+	for _, witnessFirst := range []bool{true, false} {
+		r := withIndexObjects(t, 1, 2)
+		r.moveToEmptyDisk().requireIntact()
+		indexes := r.keys("indexes")
+		first, last := r.witnessAndOther()
+		if !witnessFirst {
+			first, last = last, first
+		}
 
-	r.discard(1, 70)
-	r.offloadAll()
-	require.Len(t, r.keys("segments"), 70)
-	require.Len(t, r.keys("indexes"), 2)
-	for _, old := range indexes {
-		require.NotContains(t, r.keys("indexes"), old)
+		r.discard(first, 70)
+		r.offloadAll()
+		require.Len(t, r.keys("segments"), 70)
+		require.Len(t, r.keys("indexes"), 2)
+		for _, old := range indexes {
+			require.Equal(t, witnessFirst, !slices.Contains(r.keys("indexes"), old), "whether it was rewritten")
+		}
+		r.moveToEmptyDisk().requireIntact()
+
+		r.discard(last, 20)
+		r.discard(last, 20)
+		r.offloadAll()
+		require.Len(t, r.keys("segments"), 30)
+		require.Len(t, r.keys("indexes"), 1)
+		r.requireIntact()
+		r.moveToEmptyDisk().requireIntact()
+
+		r.discard(last, 30)
+		r.stop()
+		require.Equal(t, append(r.keys("checkpoints")[:1], "j/head"), r.store.Keys())
+		require.Empty(t, r.archive.Manifest().GetDeferred())
 	}
-	r.moveToEmptyDisk().requireIntact()
-
-	r.discard(2, 20)
-	r.discard(2, 20)
-	r.offloadAll()
-	require.Len(t, r.keys("segments"), 30)
-	require.Len(t, r.keys("indexes"), 1)
-	r.requireIntact()
-	r.moveToEmptyDisk().requireIntact()
-
-	r.discard(2, 30)
-	r.stop()
-	require.Equal(t, append(r.keys("checkpoints")[:1], "j/head"), r.store.Keys())
 }
 
 func TestPowerLossAtEveryChangeOfASweep(t *testing.T) {
@@ -112,8 +126,10 @@ func TestFailedRewriteOfAnIndexObjectDeletesNothingLive(t *testing.T) {
 		}
 		return buckettest.Fault{}
 	})
-	r.discard(1, 70)
+	witness, _ := r.witnessAndOther()
+	r.discard(witness, 70)
 	r.moveToEmptyDisk().requireIntact()
+	require.True(t, failed.Load())
 	require.Len(t, r.keys("indexes"), 2)
 }
 
@@ -130,7 +146,7 @@ func TestDamagedSegmentIsNotOffloadedUntilItsMessagesAreDiscarded(t *testing.T) 
 }
 
 func TestDamagedLocalSegmentIsReadFromTheBucket(t *testing.T) {
-	for _, at := range []int64{3, 20, 36, 500} {
+	for _, at := range []int64{3, 20, 40, 500} {
 		r := newRig(t)
 		r.hotBytes = 1 << 30
 		r.open().send(1, 1, 1000)

@@ -22,16 +22,7 @@ const fullReindexPause = time.Minute
 var errNotIndexed = errors.New("no segment or object has it")
 
 // Range is messages of one queue. They must be durable.
-type Range struct {
-	Queue    uint64
-	From, To uint64
-	// Horizon is how far the reader expects to go on, for read-ahead.
-	Horizon uint64
-	// Probe keeps blocks without a wanted message from being fetched. Read still gives every message that it is asked for.
-	Probe Probe
-	// Again says that the messages will soon be read again, so that cold chunks stay cached.
-	Again bool
-}
+type Range = tiering.Range
 
 // Probe says which messages a reader wants. The zero value wants all.
 type Probe = tiering.Probe
@@ -107,10 +98,14 @@ func (j *Journal) visit(ctx context.Context, r Range, maxBytes int, visit func(b
 	if err != nil {
 		return err
 	}
+	return j.visitAt(ctx, found, r, maxBytes, visit)
+}
+
+func (j *Journal) visitAt(ctx context.Context, found place, r Range, maxBytes int, visit func(batch.Batch) bool) error {
 	if !found.hot {
-		return j.archive.Visit(ctx, r.Queue, found.Page, r.From, r.Horizon, visit)
+		return j.archive.Visit(ctx, r, found.Page, visit)
 	}
-	err = j.visitHot(found.Page, r, maxBytes, func(b batch.Batch) bool {
+	err := j.visitHot(found.Page, r, maxBytes, func(b batch.Batch) bool {
 		r.From = b.End()
 		return visit(b)
 	})
@@ -145,7 +140,8 @@ func (j *Journal) visitHot(page index.Page, r Range, maxBytes int, visit func(ba
 }
 
 // Read packs the messages of ranges, in order, into a buffer from bufpool: at least one, and
-// about as many as fit in maxBytes. It says how many. It never passes over one that it cannot read.
+// about as many as fit in maxBytes. It says how many. It never passes over one that it cannot read,
+// nor one that a probe rules out.
 func (j *Journal) Read(ctx context.Context, ranges []Range, maxBytes int) (packed []byte, count uint64, err error) {
 	p := packer{Range: ranges[0], later: ranges[1:], maxBytes: maxBytes}
 	for !p.done && len(p.packed) <= maxBytes/2 {

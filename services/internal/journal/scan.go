@@ -2,32 +2,105 @@ package journal
 
 import (
 	"context"
+	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/index"
+)
+
+const (
+	// skipCost is what passing over a run of blocks counts as, so that one Scan does not go on without bound.
+	skipCost = 16 << 10
+	// A look-up in a local segment waits this long for its sieve. If none comes, look-ups do without for sieveRest.
+	sievePatience = time.Second
+	sieveRest     = 10 * time.Second
 )
 
 // Scan gives visit whole batches in order, from the one that holds r.From, for about maxBytes or until
 // it returns false, leaving out blocks that r.Probe rules out. They are valid only during the call.
 // Next is the offset after the last batch visited or left out: at most r.To, and past r.From unless it fails.
 func (j *Journal) Scan(ctx context.Context, r Range, maxBytes int, visit func(batch.Batch) bool) (next uint64, err error) {
-	start, more := r.From, r.From < r.To
+	if r.From >= r.To {
+		return r.From, nil
+	}
 	r.Horizon = max(r.Horizon, r.To)
-	for more {
-		before := r.From
-		err = j.visit(ctx, r, maxBytes, func(b batch.Batch) bool {
-			r.From, maxBytes = min(b.End(), r.To), maxBytes-len(b)
-			more = visit(b) && r.From < r.To && maxBytes > 0
-			return more
-		})
-		if err != nil || r.From == before {
+	s := scan{Range: r, bytesLeft: maxBytes, visit: visit}
+	for {
+		before := s.From
+		if err = j.scanRun(ctx, &s); err != nil || s.From == before || !s.wantsMore() {
 			break
 		}
 	}
-	if more && r.From == start {
-		return start, j.readFailure(ctx, r, err)
+	if s.From == r.From {
+		return r.From, j.readFailure(ctx, r, err)
 	}
-	return r.From, nil
+	return s.From, nil
+}
+
+// scan is what remains of a Scan.
+type scan struct {
+	Range
+	bytesLeft int
+	visit     func(batch.Batch) bool
+}
+
+func (s *scan) advance(to uint64, bytes int) {
+	s.From, s.bytesLeft = min(to, s.To), s.bytesLeft-bytes
+}
+
+func (s *scan) wantsMore() bool { return s.From < s.To && s.bytesLeft > 0 }
+
+func (s *scan) take(b batch.Batch) bool {
+	if s.advance(b.End(), len(b)); !s.visit(b) {
+		s.bytesLeft = 0
+	}
+	return s.wantsMore()
+}
+
+// scanRun visits or passes over some of the messages that come next.
+func (j *Journal) scanRun(ctx context.Context, s *scan) error {
+	at, err := j.locate(ctx, s.Queue, s.From)
+	if err != nil {
+		return err
+	}
+	end, passes, err := j.sift(ctx, at, s.Range)
+	if err != nil {
+		return err
+	}
+	if !passes {
+		s.advance(end, skipCost)
+		return nil
+	}
+	run := s.Range
+	run.To = min(run.To, end)
+	return j.visitAt(ctx, at, run, s.bytesLeft, s.take)
+}
+
+// sift says whether the messages from r.From up to end may pass r.Probe. Local
+// ones are worth a request to the bucket only for a look-up, and never need one.
+func (j *Journal) sift(ctx context.Context, at place, r Range) (end uint64, passes bool, err error) {
+	if !at.hot {
+		run, passes, err := j.archive.Sift(ctx, r, at.Page)
+		return run.End(), passes, err
+	}
+	if !r.Probe.IsLookup() || at.Container.Segment > j.archive.Manifest().GetOffloaded() {
+		return r.To, true, nil
+	}
+	if failed := j.sieveFailed.Load(); failed != nil && time.Since(*failed) < sieveRest {
+		return r.To, true, nil
+	}
+	page, found := j.archive.Find(r.Queue, r.From)
+	if !found {
+		return r.To, true, nil
+	}
+	brief, cancel := context.WithTimeout(ctx, sievePatience)
+	defer cancel()
+	run, passes, err := j.archive.Sift(brief, r, page)
+	if err != nil && ctx.Err() == nil {
+		j.sieveFailed.Store(new(time.Now()))
+		return r.To, true, nil
+	}
+	return run.End(), passes, err
 }
 
 // BytesBefore gives the length of a queue's batches before an offset, which may be its end.

@@ -315,7 +315,7 @@ type Discard struct {
 	// The messages newly discarded were stored within these times, in Unix nanoseconds.
 	FirstTime int64 `protobuf:"varint,3,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
 	LastTime  int64 `protobuf:"varint,4,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
-	// The segment that holds the record. Set in checkpoints.
+	// The segment that holds the record. Set in checkpoints and manifests.
 	Segment       uint64 `protobuf:"varint,5,opt,name=segment,proto3" json:"segment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -468,7 +468,9 @@ type Manifest struct {
 	// Objects too new to be in an index object.
 	Footers []*Footer `protobuf:"bytes,3,rep,name=footers,proto3" json:"footers,omitempty"`
 	// Keys to delete once the head names a checkpoint with this manifest.
-	Garbage       []string `protobuf:"bytes,4,rep,name=garbage,proto3" json:"garbage,omitempty"`
+	Garbage []string `protobuf:"bytes,4,rep,name=garbage,proto3" json:"garbage,omitempty"`
+	// Discards that some index object has yet to take in. They leave none of its objects empty.
+	Deferred      []*Discard `protobuf:"bytes,5,rep,name=deferred,proto3" json:"deferred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +529,13 @@ func (x *Manifest) GetFooters() []*Footer {
 func (x *Manifest) GetGarbage() []string {
 	if x != nil {
 		return x.Garbage
+	}
+	return nil
+}
+
+func (x *Manifest) GetDeferred() []*Discard {
+	if x != nil {
+		return x.Deferred
 	}
 	return nil
 }
@@ -596,7 +605,7 @@ func (x *ObjectName) GetSerial() uint32 {
 type Footer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  *ObjectName            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The length of the blocks.
+	// The length of the blocks and sieves.
 	Bytes         uint64    `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Extents       []*Extent `protobuf:"bytes,3,rep,name=extents,proto3" json:"extents,omitempty"`
 	FirstTime     int64     `protobuf:"varint,4,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
@@ -676,7 +685,10 @@ type Extent struct {
 	Queue     uint64                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	EndOffset uint64                 `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	// One span for each block, encoded by pkg/index.
-	Spans         []byte `protobuf:"bytes,3,opt,name=spans,proto3" json:"spans,omitempty"`
+	Spans []byte `protobuf:"bytes,3,opt,name=spans,proto3" json:"spans,omitempty"`
+	// Where its Sieve document is in the object. The length is 0 if it has none.
+	SievePosition uint32 `protobuf:"varint,4,opt,name=sieve_position,json=sievePosition,proto3" json:"sieve_position,omitempty"`
+	SieveLength   uint32 `protobuf:"varint,5,opt,name=sieve_length,json=sieveLength,proto3" json:"sieve_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -732,6 +744,144 @@ func (x *Extent) GetSpans() []byte {
 	return nil
 }
 
+func (x *Extent) GetSievePosition() uint32 {
+	if x != nil {
+		return x.SievePosition
+	}
+	return 0
+}
+
+func (x *Extent) GetSieveLength() uint32 {
+	if x != nil {
+		return x.SieveLength
+	}
+	return 0
+}
+
+// Sieve tells which blocks of an extent cannot hold a tag, an id or a key.
+type Sieve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         uint64                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Blocks        []*BlockSieve          `protobuf:"bytes,2,rep,name=blocks,proto3" json:"blocks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sieve) Reset() {
+	*x = Sieve{}
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sieve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sieve) ProtoMessage() {}
+
+func (x *Sieve) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sieve.ProtoReflect.Descriptor instead.
+func (*Sieve) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Sieve) GetQueue() uint64 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Sieve) GetBlocks() []*BlockSieve {
+	if x != nil {
+		return x.Blocks
+	}
+	return nil
+}
+
+type BlockSieve struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The messages of the block.
+	Offset uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Count  uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Every tag hash in the block, in order, with 0 for no tag. Empty if there are too many.
+	TagHashes []uint32 `protobuf:"fixed32,3,rep,packed,name=tag_hashes,json=tagHashes,proto3" json:"tag_hashes,omitempty"`
+	// A Bloom filter of the ids and keys.
+	Labels        []byte `protobuf:"bytes,4,opt,name=labels,proto3" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BlockSieve) Reset() {
+	*x = BlockSieve{}
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BlockSieve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BlockSieve) ProtoMessage() {}
+
+func (x *BlockSieve) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BlockSieve.ProtoReflect.Descriptor instead.
+func (*BlockSieve) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BlockSieve) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *BlockSieve) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *BlockSieve) GetTagHashes() []uint32 {
+	if x != nil {
+		return x.TagHashes
+	}
+	return nil
+}
+
+func (x *BlockSieve) GetLabels() []byte {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 // IndexObject holds the footers of consecutive objects, without their discarded extents.
 type IndexObject struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -742,7 +892,7 @@ type IndexObject struct {
 
 func (x *IndexObject) Reset() {
 	*x = IndexObject{}
-	mi := &file_silt_cluster_v1_storage_proto_msgTypes[9]
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +904,7 @@ func (x *IndexObject) String() string {
 func (*IndexObject) ProtoMessage() {}
 
 func (x *IndexObject) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_storage_proto_msgTypes[9]
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +917,7 @@ func (x *IndexObject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexObject.ProtoReflect.Descriptor instead.
 func (*IndexObject) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{9}
+	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *IndexObject) GetFooters() []*Footer {
@@ -778,19 +928,23 @@ func (x *IndexObject) GetFooters() []*Footer {
 }
 
 type IndexSummary struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          *ObjectName            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Objects       uint64                 `protobuf:"varint,2,opt,name=objects,proto3" json:"objects,omitempty"`
-	Bytes         uint64                 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	FirstTime     int64                  `protobuf:"varint,4,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
-	LastTime      int64                  `protobuf:"varint,5,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      *ObjectName            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Objects   uint64                 `protobuf:"varint,2,opt,name=objects,proto3" json:"objects,omitempty"`
+	Bytes     uint64                 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	FirstTime int64                  `protobuf:"varint,4,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
+	LastTime  int64                  `protobuf:"varint,5,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
+	// Extents, without spans, such that each of its objects is needed while none of these is discarded.
+	Witnesses []*Extent `protobuf:"bytes,6,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
+	// It has taken in the discards of the segments up to this one.
+	Swept         uint64 `protobuf:"varint,7,opt,name=swept,proto3" json:"swept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *IndexSummary) Reset() {
 	*x = IndexSummary{}
-	mi := &file_silt_cluster_v1_storage_proto_msgTypes[10]
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +956,7 @@ func (x *IndexSummary) String() string {
 func (*IndexSummary) ProtoMessage() {}
 
 func (x *IndexSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_storage_proto_msgTypes[10]
+	mi := &file_silt_cluster_v1_storage_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +969,7 @@ func (x *IndexSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexSummary.ProtoReflect.Descriptor instead.
 func (*IndexSummary) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{10}
+	return file_silt_cluster_v1_storage_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *IndexSummary) GetName() *ObjectName {
@@ -849,6 +1003,20 @@ func (x *IndexSummary) GetFirstTime() int64 {
 func (x *IndexSummary) GetLastTime() int64 {
 	if x != nil {
 		return x.LastTime
+	}
+	return 0
+}
+
+func (x *IndexSummary) GetWitnesses() []*Extent {
+	if x != nil {
+		return x.Witnesses
+	}
+	return nil
+}
+
+func (x *IndexSummary) GetSwept() uint64 {
+	if x != nil {
+		return x.Swept
 	}
 	return 0
 }
@@ -893,12 +1061,13 @@ const file_silt_cluster_v1_storage_proto_rawDesc = "" +
 	"\asegment\x18\x01 \x01(\x04R\asegment\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\fR\x05state\x124\n" +
 	"\bdiscards\x18\x03 \x03(\v2\x18.silt.cluster.v1.DiscardR\bdiscards\x125\n" +
-	"\bmanifest\x18\x04 \x01(\v2\x19.silt.cluster.v1.ManifestR\bmanifest\"\xae\x01\n" +
+	"\bmanifest\x18\x04 \x01(\v2\x19.silt.cluster.v1.ManifestR\bmanifest\"\xe4\x01\n" +
 	"\bManifest\x12\x1c\n" +
 	"\toffloaded\x18\x01 \x01(\x04R\toffloaded\x127\n" +
 	"\aindexes\x18\x02 \x03(\v2\x1d.silt.cluster.v1.IndexSummaryR\aindexes\x121\n" +
 	"\afooters\x18\x03 \x03(\v2\x17.silt.cluster.v1.FooterR\afooters\x12\x18\n" +
-	"\agarbage\x18\x04 \x03(\tR\agarbage\"T\n" +
+	"\agarbage\x18\x04 \x03(\tR\agarbage\x124\n" +
+	"\bdeferred\x18\x05 \x03(\v2\x18.silt.cluster.v1.DiscardR\bdeferred\"T\n" +
 	"\n" +
 	"ObjectName\x12\x18\n" +
 	"\asegment\x18\x01 \x01(\x04R\asegment\x12\x14\n" +
@@ -910,21 +1079,35 @@ const file_silt_cluster_v1_storage_proto_rawDesc = "" +
 	"\aextents\x18\x03 \x03(\v2\x17.silt.cluster.v1.ExtentR\aextents\x12\x1d\n" +
 	"\n" +
 	"first_time\x18\x04 \x01(\x03R\tfirstTime\x12\x1b\n" +
-	"\tlast_time\x18\x05 \x01(\x03R\blastTime\"S\n" +
+	"\tlast_time\x18\x05 \x01(\x03R\blastTime\"\x9d\x01\n" +
 	"\x06Extent\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x04R\x05queue\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x02 \x01(\x04R\tendOffset\x12\x14\n" +
-	"\x05spans\x18\x03 \x01(\fR\x05spans\"@\n" +
+	"\x05spans\x18\x03 \x01(\fR\x05spans\x12%\n" +
+	"\x0esieve_position\x18\x04 \x01(\rR\rsievePosition\x12!\n" +
+	"\fsieve_length\x18\x05 \x01(\rR\vsieveLength\"R\n" +
+	"\x05Sieve\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\x04R\x05queue\x123\n" +
+	"\x06blocks\x18\x02 \x03(\v2\x1b.silt.cluster.v1.BlockSieveR\x06blocks\"q\n" +
+	"\n" +
+	"BlockSieve\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
+	"\n" +
+	"tag_hashes\x18\x03 \x03(\aR\ttagHashes\x12\x16\n" +
+	"\x06labels\x18\x04 \x01(\fR\x06labels\"@\n" +
 	"\vIndexObject\x121\n" +
-	"\afooters\x18\x01 \x03(\v2\x17.silt.cluster.v1.FooterR\afooters\"\xab\x01\n" +
+	"\afooters\x18\x01 \x03(\v2\x17.silt.cluster.v1.FooterR\afooters\"\xf8\x01\n" +
 	"\fIndexSummary\x12/\n" +
 	"\x04name\x18\x01 \x01(\v2\x1b.silt.cluster.v1.ObjectNameR\x04name\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\x04R\aobjects\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\x12\x1d\n" +
 	"\n" +
 	"first_time\x18\x04 \x01(\x03R\tfirstTime\x12\x1b\n" +
-	"\tlast_time\x18\x05 \x01(\x03R\blastTimeB8Z6github.com/siltmq/silt/proto/silt/cluster/v1;clusterv1b\x06proto3"
+	"\tlast_time\x18\x05 \x01(\x03R\blastTime\x125\n" +
+	"\twitnesses\x18\x06 \x03(\v2\x17.silt.cluster.v1.ExtentR\twitnesses\x12\x14\n" +
+	"\x05swept\x18\a \x01(\x04R\x05sweptB8Z6github.com/siltmq/silt/proto/silt/cluster/v1;clusterv1b\x06proto3"
 
 var (
 	file_silt_cluster_v1_storage_proto_rawDescOnce sync.Once
@@ -939,7 +1122,7 @@ func file_silt_cluster_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_silt_cluster_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_silt_cluster_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_silt_cluster_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_silt_cluster_v1_storage_proto_goTypes = []any{
 	(Identity_State)(0),  // 0: silt.cluster.v1.Identity.State
 	(*Head)(nil),         // 1: silt.cluster.v1.Head
@@ -951,25 +1134,30 @@ var file_silt_cluster_v1_storage_proto_goTypes = []any{
 	(*ObjectName)(nil),   // 7: silt.cluster.v1.ObjectName
 	(*Footer)(nil),       // 8: silt.cluster.v1.Footer
 	(*Extent)(nil),       // 9: silt.cluster.v1.Extent
-	(*IndexObject)(nil),  // 10: silt.cluster.v1.IndexObject
-	(*IndexSummary)(nil), // 11: silt.cluster.v1.IndexSummary
+	(*Sieve)(nil),        // 10: silt.cluster.v1.Sieve
+	(*BlockSieve)(nil),   // 11: silt.cluster.v1.BlockSieve
+	(*IndexObject)(nil),  // 12: silt.cluster.v1.IndexObject
+	(*IndexSummary)(nil), // 13: silt.cluster.v1.IndexSummary
 }
 var file_silt_cluster_v1_storage_proto_depIdxs = []int32{
 	0,  // 0: silt.cluster.v1.Identity.state:type_name -> silt.cluster.v1.Identity.State
 	4,  // 1: silt.cluster.v1.Control.discards:type_name -> silt.cluster.v1.Discard
 	4,  // 2: silt.cluster.v1.Checkpoint.discards:type_name -> silt.cluster.v1.Discard
 	6,  // 3: silt.cluster.v1.Checkpoint.manifest:type_name -> silt.cluster.v1.Manifest
-	11, // 4: silt.cluster.v1.Manifest.indexes:type_name -> silt.cluster.v1.IndexSummary
+	13, // 4: silt.cluster.v1.Manifest.indexes:type_name -> silt.cluster.v1.IndexSummary
 	8,  // 5: silt.cluster.v1.Manifest.footers:type_name -> silt.cluster.v1.Footer
-	7,  // 6: silt.cluster.v1.Footer.name:type_name -> silt.cluster.v1.ObjectName
-	9,  // 7: silt.cluster.v1.Footer.extents:type_name -> silt.cluster.v1.Extent
-	8,  // 8: silt.cluster.v1.IndexObject.footers:type_name -> silt.cluster.v1.Footer
-	7,  // 9: silt.cluster.v1.IndexSummary.name:type_name -> silt.cluster.v1.ObjectName
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	4,  // 6: silt.cluster.v1.Manifest.deferred:type_name -> silt.cluster.v1.Discard
+	7,  // 7: silt.cluster.v1.Footer.name:type_name -> silt.cluster.v1.ObjectName
+	9,  // 8: silt.cluster.v1.Footer.extents:type_name -> silt.cluster.v1.Extent
+	11, // 9: silt.cluster.v1.Sieve.blocks:type_name -> silt.cluster.v1.BlockSieve
+	8,  // 10: silt.cluster.v1.IndexObject.footers:type_name -> silt.cluster.v1.Footer
+	7,  // 11: silt.cluster.v1.IndexSummary.name:type_name -> silt.cluster.v1.ObjectName
+	9,  // 12: silt.cluster.v1.IndexSummary.witnesses:type_name -> silt.cluster.v1.Extent
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_silt_cluster_v1_storage_proto_init() }
@@ -983,7 +1171,7 @@ func file_silt_cluster_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_cluster_v1_storage_proto_rawDesc), len(file_silt_cluster_v1_storage_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
