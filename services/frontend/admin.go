@@ -1,18 +1,22 @@
 package frontend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/siltmq/silt/pkg/filter"
 	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
 )
+
+// countingPatience is how long a call may spend on counting the messages that pass filters.
+const countingPatience = 2 * time.Second
 
 // describeTopic passes on the error of whatever gave the topic.
 func (f *Frontend) describeTopic(ctx context.Context, topic *catalog.Topic, err error) (*siltv1.Topic, error) {
@@ -20,12 +24,8 @@ func (f *Frontend) describeTopic(ctx context.Context, topic *catalog.Topic, err 
 		return nil, err
 	}
 	described := &siltv1.Topic{
-		Namespace: topic.GetNamespace(), Name: topic.GetName(), Created: timestamppb.New(time.Unix(0, topic.GetCreated())),
-		Settings: &siltv1.TopicSettings{
-			Retention: durationpb.New(time.Duration(topic.GetRetention())),
-			MaxAge:    durationpb.New(time.Duration(topic.GetMaxAge())),
-			MaxBytes:  new(topic.GetMaxBytes()),
-		},
+		Namespace: topic.GetNamespace(), Name: topic.GetName(), Created: timestampOf(topic.GetCreated()),
+		Settings: catalog.TopicSettings(topic), KeyQueues: catalog.KeyQueues(topic),
 		Groups: catalog.Look(f.View, func(s *catalog.State) (count uint32) {
 			for range s.Groups(topic.GetId(), "") {
 				count++
@@ -33,7 +33,7 @@ func (f *Frontend) describeTopic(ctx context.Context, topic *catalog.Topic, err 
 			return count
 		}),
 	}
-	described.Queues, _, err = f.Shard.Queues(ctx, topic.GetId(), false)
+	err = f.Shard.DescribeTopic(ctx, topic.GetId(), described)
 	for _, queue := range described.GetQueues() {
 		described.Messages += queue.GetEndOffset() - queue.GetStartOffset()
 		described.Bytes += queue.GetBytes()
@@ -43,9 +43,12 @@ func (f *Frontend) describeTopic(ctx context.Context, topic *catalog.Topic, err 
 
 // CreateTopic implements silt.v1.AdminService.
 func (f *Frontend) CreateTopic(ctx context.Context, request *siltv1.CreateTopicRequest) (*siltv1.CreateTopicResponse, error) {
-	topic := newTopic(request.GetNamespace(), request.GetName(), request.GetQueues())
-	catalog.SetTopicSettings(topic, request.GetSettings())
-	topic, err := f.Meta.CreateTopic(ctx, topic)
+	topic := catalog.NewTopic(namespaceOf(request.GetNamespace()), request.GetName(), request.GetQueues())
+	// The namespace is checked here too, or the refusal of a name that is taken would give a hidden topic away.
+	err := cmp.Or(catalog.CheckName("namespace", topic.GetNamespace()), catalog.SetTopicSettings(topic, request.GetSettings()))
+	if err == nil {
+		topic, err = f.Meta.CreateTopic(ctx, topic)
+	}
 	described, err := f.describeTopic(ctx, topic, err)
 	return &siltv1.CreateTopicResponse{Topic: described}, err
 }
@@ -61,7 +64,7 @@ func (f *Frontend) GetTopic(ctx context.Context, request *siltv1.GetTopicRequest
 func (f *Frontend) UpdateTopic(ctx context.Context, request *siltv1.UpdateTopicRequest) (*siltv1.UpdateTopicResponse, error) {
 	topic, err := f.findTopic(request.GetNamespace(), request.GetName())
 	if err == nil {
-		topic, err = f.Meta.UpdateTopic(ctx, topic.GetId(), request.GetSettings())
+		topic, err = f.Meta.UpdateTopic(ctx, topic.GetId(), request.GetQueues(), request.GetSettings())
 	}
 	described, err := f.describeTopic(ctx, topic, err)
 	return &siltv1.UpdateTopicResponse{Topic: described}, err
@@ -82,30 +85,23 @@ type namedGroup struct {
 	group *catalog.Group
 }
 
-type groupRequest interface {
-	GetNamespace() string
-	GetTopic() string
-	GetName() string
-}
-
-func (f *Frontend) findNamedGroup(request groupRequest) (named namedGroup, err error) {
+func (f *Frontend) findNamedGroup(request topicRequest, name string) (named namedGroup, err error) {
 	if named.topic, err = f.findTopic(request.GetNamespace(), request.GetTopic()); err == nil {
-		named.group, err = f.findGroup(named.topic, request.GetName())
+		named.group, err = f.findGroup(named.topic, name)
 	}
 	return named, err
 }
 
 // describeGroup passes on the error of whatever gave the group.
-func (f *Frontend) describeGroup(ctx context.Context, named namedGroup, err error) (*siltv1.Group, error) {
+func (f *Frontend) describeGroup(ctx context.Context, named namedGroup, patience time.Duration, err error) (*siltv1.Group, error) {
 	if err != nil {
 		return nil, err
 	}
 	described := &siltv1.Group{
 		Namespace: named.topic.GetNamespace(), Topic: named.topic.GetName(), Name: named.group.GetName(),
-		Created:  timestamppb.New(time.Unix(0, named.group.GetCreated())),
-		Settings: &siltv1.GroupSettings{Lease: durationpb.New(time.Duration(named.group.GetLease()))},
+		Created: timestampOf(named.group.GetCreated()), Settings: catalog.GroupSettings(named.topic, named.group),
 	}
-	return described, f.Shard.DescribeGroup(ctx, named.group.GetId(), described)
+	return described, f.Shard.DescribeGroup(ctx, named.group.GetId(), described, patience)
 }
 
 // CreateGroup implements silt.v1.AdminService.
@@ -114,34 +110,56 @@ func (f *Frontend) CreateGroup(ctx context.Context, request *siltv1.CreateGroupR
 	if err != nil {
 		return nil, err
 	}
-	group := newGroup(topic, request.GetName())
+	group := catalog.NewGroup(topic.GetId(), request.GetName())
 	group.FromLatest = request.GetFromLatest()
-	catalog.SetGroupSettings(group, request.GetSettings())
-	group, err = f.Meta.CreateGroup(ctx, group)
-	described, err := f.describeGroup(ctx, namedGroup{topic, group}, err)
+	if err = catalog.SetGroupSettings(group, request.GetSettings()); err == nil {
+		group, err = f.Meta.CreateGroup(ctx, group)
+	}
+	described, err := f.describeGroup(ctx, namedGroup{topic, group}, countingPatience, err)
 	return &siltv1.CreateGroupResponse{Group: described}, err
 }
 
 // GetGroup implements silt.v1.AdminService.
 func (f *Frontend) GetGroup(ctx context.Context, request *siltv1.GetGroupRequest) (*siltv1.GetGroupResponse, error) {
-	named, err := f.findNamedGroup(request)
-	described, err := f.describeGroup(ctx, named, err)
+	named, err := f.findNamedGroup(request, request.GetName())
+	described, err := f.describeGroup(ctx, named, countingPatience, err)
 	return &siltv1.GetGroupResponse{Group: described}, err
 }
 
 // UpdateGroup implements silt.v1.AdminService.
 func (f *Frontend) UpdateGroup(ctx context.Context, request *siltv1.UpdateGroupRequest) (*siltv1.UpdateGroupResponse, error) {
-	named, err := f.findNamedGroup(request)
+	named, err := f.findNamedGroup(request, request.GetName())
+	if err == nil {
+		err = f.checkAgainstMembers(ctx, named.group, request.GetSettings())
+	}
 	if err == nil {
 		named.group, err = f.Meta.UpdateGroup(ctx, named.group.GetId(), request.GetSettings())
 	}
-	described, err := f.describeGroup(ctx, named, err)
+	described, err := f.describeGroup(ctx, named, countingPatience, err)
 	return &siltv1.UpdateGroupResponse{Group: described}, err
+}
+
+// checkAgainstMembers refuses to change the terms on which a group's members joined.
+func (f *Frontend) checkAgainstMembers(ctx context.Context, group *catalog.Group, settings *siltv1.GroupSettings) error {
+	changed := proto.CloneOf(group)
+	if err := catalog.SetGroupSettings(changed, settings); err != nil {
+		return err
+	}
+	before, errBefore := filter.Parse(group.GetFilterTags(), group.GetFilterSql())
+	after, errAfter := filter.Parse(changed.GetFilterTags(), changed.GetFilterSql())
+	if err := cmp.Or(errBefore, errAfter); err != nil || before.Equal(after) && changed.GetOrdered() == group.GetOrdered() {
+		return err
+	}
+	var described siltv1.Group
+	if err := f.Shard.DescribeGroup(ctx, group.GetId(), &described, 0); err != nil || described.GetMembers() == 0 {
+		return err
+	}
+	return refusal.Conflict.Errorf("group %q has members, so its filter and its order cannot change; stop them first", group.GetName())
 }
 
 // DeleteGroup implements silt.v1.AdminService.
 func (f *Frontend) DeleteGroup(ctx context.Context, request *siltv1.DeleteGroupRequest) (*siltv1.DeleteGroupResponse, error) {
-	named, err := f.findNamedGroup(request)
+	named, err := f.findNamedGroup(request, request.GetName())
 	if err == nil {
 		err = f.Meta.Delete(ctx, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_GroupId{GroupId: named.group.GetId()}})
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/siltmq/silt/pkg/refusal"
 	"github.com/siltmq/silt/services/internal/catalog"
@@ -66,11 +67,17 @@ func (f *Frontend) untilDrained(ctx context.Context) (context.Context, context.C
 	}
 }
 
+// topicRequest is a request about a topic.
+type topicRequest interface {
+	GetNamespace() string
+	GetTopic() string
+}
+
 func namespaceOf(name string) string { return cmp.Or(name, catalog.DefaultNamespace) }
 
 func (f *Frontend) findTopic(namespace, name string) (*catalog.Topic, error) {
 	namespace = namespaceOf(namespace)
-	if topic := catalog.Look(f.View, func(s *catalog.State) *catalog.Topic { return s.Topic(namespace, name) }); topic != nil {
+	if topic := catalog.Look(f.View, func(s *catalog.State) *catalog.Topic { return s.Topic(namespace, name) }); topic != nil && topic.GetParentId() == 0 {
 		return topic, nil
 	}
 	if err := cmp.Or(catalog.CheckName("namespace", namespace), catalog.CheckName("topic", name)); err != nil {
@@ -86,60 +93,45 @@ func (f *Frontend) findGroup(topic *catalog.Topic, name string) (*catalog.Group,
 	if group := catalog.Look(f.View, func(s *catalog.State) *catalog.Group { return s.Group(topic.GetId(), name) }); group != nil {
 		return group, nil
 	}
-	return nil, cmp.Or(catalog.CheckName("group", name), refusal.NotFound.Errorf("topic %q has no group %q", topic.GetName(), name))
+	return nil, missingGroup(topic, name)
 }
 
-func newTopic(namespace, name string, queues uint32) *catalog.Topic {
-	return &catalog.Topic{Namespace: namespaceOf(namespace), Name: name, Queues: max(queues, 1), Retention: int64(catalog.DefaultRetention)}
+func missingGroup(topic *catalog.Topic, name string) error {
+	return cmp.Or(catalog.CheckName("group", name), refusal.NotFound.Errorf("topic %q has no group %q", topic.GetName(), name))
 }
 
-func newGroup(topic *catalog.Topic, name string) *catalog.Group {
-	return &catalog.Group{TopicId: topic.GetId(), Name: name, Lease: int64(catalog.DefaultLease)}
+// existingOrNew makes a success of a creation that another came before.
+func existingOrNew[T any](entry T, err error) (T, error) {
+	if errors.Is(err, refusal.AlreadyExists) {
+		return entry, nil
+	}
+	return entry, err
 }
 
 // ensureTopic finds a topic, or creates it if that is switched on.
 func (f *Frontend) ensureTopic(ctx context.Context, namespace, name string) (*catalog.Topic, error) {
 	topic, err := f.findTopic(namespace, name)
-	if f.AutoCreate && errors.Is(err, refusal.NotFound) {
-		if topic, err = f.Meta.CreateTopic(ctx, newTopic(namespace, name, 1)); errors.Is(err, refusal.AlreadyExists) {
-			err = nil
-		}
+	if err != nil && f.AutoCreate && errors.Is(err, refusal.NotFound) {
+		return existingOrNew(f.Meta.CreateTopic(ctx, catalog.NewTopic(namespaceOf(namespace), name, 1)))
 	}
 	return topic, err
-}
-
-func (f *Frontend) ensureGroup(ctx context.Context, namespace, topicName, name string) (*catalog.Group, error) {
-	if err := catalog.CheckName("group", name); err != nil {
-		return nil, err // before the topic is made for nothing
-	}
-	topic, err := f.ensureTopic(ctx, namespace, topicName)
-	if err != nil {
-		return nil, err
-	}
-	group, err := f.findGroup(topic, name)
-	if f.AutoCreate && errors.Is(err, refusal.NotFound) {
-		if group, err = f.Meta.CreateGroup(ctx, newGroup(topic, name)); errors.Is(err, refusal.AlreadyExists) {
-			err = nil
-		}
-	}
-	return group, err
 }
 
 func (f *Frontend) nextQueue(topic *catalog.Topic) uint32 {
 	return (f.turns[topic.GetId()%uint64(len(f.turns))].Add(1) - 1) % topic.GetQueues()
 }
 
-func checkQueue(topic *catalog.Topic, queue uint32) error {
-	if queue >= topic.GetQueues() {
-		return refusal.Invalid.Errorf("topic %q has no queue %d: its queues are 0 to %d", topic.GetName(), queue, topic.GetQueues()-1)
-	}
-	return nil
+func checkDuration(what string, value *durationpb.Duration, limit time.Duration) (time.Duration, error) {
+	return value.AsDuration(), catalog.CheckDuration(what, value.AsDuration(), 0, limit)
 }
 
-func checkDuration(what string, value *durationpb.Duration, limit time.Duration) (time.Duration, error) {
-	duration := value.AsDuration()
-	if duration < 0 || duration > limit {
-		return 0, refusal.Invalid.Errorf("%s of %s is outside the limits of 0 to %s", what, duration, limit)
+func checkTime(what string, value *timestamppb.Timestamp) (time.Time, error) {
+	if !value.IsValid() {
+		return time.Time{}, refusal.Invalid.Errorf("%s is not a valid time of the years 1 to 9999", what)
 	}
-	return duration, nil
+	return value.AsTime(), nil
+}
+
+func timestampOf(unixNano int64) *timestamppb.Timestamp {
+	return timestamppb.New(time.Unix(0, unixNano))
 }

@@ -22,16 +22,36 @@ func (jsonCodec) Marshal(value any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if carrier, ok := value.(interface {
-		GetMessages() []*siltv1.StoredMessage
-	}); ok {
-		for _, stored := range carrier.GetMessages() {
-			if m := stored.GetMessage(); len(m.GetBody()) > 0 && utf8.Valid(m.GetBody()) {
-				m.Text, m.Body = string(m.GetBody()), nil
-			}
+	for _, stored := range carried(value) {
+		if m := stored.GetMessage(); len(m.GetBody()) > 0 && utf8.Valid(m.GetBody()) {
+			m.Text, m.Body = string(m.GetBody()), nil
 		}
 	}
 	return protojson.Marshal(message)
+}
+
+// carried gives the messages in a response.
+func carried(response any) []*siltv1.StoredMessage {
+	switch response := response.(type) {
+	case interface {
+		GetMessages() []*siltv1.StoredMessage
+	}:
+		return response.GetMessages()
+	case *siltv1.LookupResponse:
+		return messagesOf(response.GetFound())
+	case *siltv1.ListStuckResponse:
+		return messagesOf(response.GetStuck())
+	case *siltv1.ListTransactionsResponse:
+		return messagesOf(response.GetTransactions())
+	}
+	return nil
+}
+
+func messagesOf[Entry interface{ GetMessage() *siltv1.StoredMessage }](entries []Entry) (messages []*siltv1.StoredMessage) {
+	for _, entry := range entries {
+		messages = append(messages, entry.GetMessage())
+	}
+	return messages
 }
 
 func (jsonCodec) Unmarshal(data []byte, value any) error {

@@ -3,42 +3,28 @@ package frontend
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
 )
 
-const (
-	defaultPageSize = 100
-	maxPageSize     = 1000
-)
-
-// page is where a listing goes on. Its token holds the names of the first entry, so changes between pages skip nothing.
-type page struct {
-	topic, group string
-	size         int
+type listRequest interface {
+	pagedRequest
+	GetNamespace() string
 }
 
-func pageToken(topic, group string) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(topic + "\x00" + group))
-}
-
-func decodePage(token string, size uint32) (page, error) {
-	names, err := base64.RawURLEncoding.DecodeString(token)
-	topic, group, found := strings.Cut(string(names), "\x00")
-	if err != nil || token != "" && !found {
-		return page{}, refusal.Invalid.Errorf("the page token is not one that this server gave")
-	}
-	return page{topic: topic, group: group, size: int(min(cmp.Or(size, defaultPageSize), maxPageSize))}, nil
+// startListing refuses a namespace that is no name, as those of hidden topics are not.
+func startListing(request listRequest) (page, error) {
+	at, err := decodePage(request.GetPageToken(), request.GetPageSize())
+	return at, cmp.Or(err, catalog.CheckName("namespace", namespaceOf(request.GetNamespace())))
 }
 
 // ListTopics implements silt.v1.AdminService.
 func (f *Frontend) ListTopics(ctx context.Context, request *siltv1.ListTopicsRequest) (*siltv1.ListTopicsResponse, error) {
-	at, err := decodePage(request.GetPageToken(), request.GetPageSize())
+	at, err := startListing(request)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +53,7 @@ func (f *Frontend) ListTopics(ctx context.Context, request *siltv1.ListTopicsReq
 
 // ListGroups implements silt.v1.AdminService.
 func (f *Frontend) ListGroups(ctx context.Context, request *siltv1.ListGroupsRequest) (*siltv1.ListGroupsResponse, error) {
-	at, err := decodePage(request.GetPageToken(), request.GetPageSize())
+	at, err := startListing(request)
 	var only *catalog.Topic
 	if err == nil && request.GetTopic() != "" {
 		only, err = f.findTopic(request.GetNamespace(), request.GetTopic())
@@ -83,8 +69,9 @@ func (f *Frontend) ListGroups(ctx context.Context, request *siltv1.ListGroupsReq
 		next := groups[at.size]
 		response.NextPageToken, groups = pageToken(next.topic.GetName(), next.group.GetName()), groups[:at.size]
 	}
+	deadline := time.Now().Add(countingPatience)
 	for _, named := range groups {
-		if described, err := f.describeGroup(ctx, named, nil); err == nil {
+		if described, err := f.describeGroup(ctx, named, max(time.Until(deadline), 0), nil); err == nil {
 			response.Groups = append(response.Groups, described)
 		} else if !deletedMeanwhile(err) {
 			return nil, err

@@ -11,32 +11,6 @@ import (
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
-func FuzzReceipt(f *testing.F) {
-	f.Add(encodeReceipt(&siltv1.Range{GroupId: 1, LeaseId: 2, Queue: 1023}, 4))
-	f.Add("")
-	f.Fuzz(func(t *testing.T, receipt string) {
-		r, err := decodeReceipt(receipt)
-		if err != nil {
-			require.ErrorIs(t, err, refusal.Invalid)
-			return
-		}
-		again, err := decodeReceipt(encodeReceipt(r, r.GetOffset()))
-		require.NoError(t, err)
-		require.True(t, proto.Equal(r, again))
-	})
-}
-
-func TestMistypedReceiptIsRefused(t *testing.T) {
-	receipt := encodeReceipt(&siltv1.Range{GroupId: 1, LeaseId: 2, Queue: 3}, 4)
-	for i := range receipt {
-		typed := []byte(receipt)
-		if typed[i] = 'x'; string(typed) != receipt {
-			_, err := decodeReceipt(string(typed))
-			require.ErrorIs(t, err, refusal.Invalid)
-		}
-	}
-}
-
 func FuzzPageToken(f *testing.F) {
 	f.Add(pageToken("订单", "g"), uint32(5))
 	f.Fuzz(func(t *testing.T, token string, size uint32) {
@@ -87,7 +61,7 @@ func FuzzPlainMessage(f *testing.F) {
 			return
 		}
 		require.NoError(t, packed.Admit(batch.DefaultMaxBodyBytes))
-		stored, err := gatherPlain(nil, packed, fromQueue(0))
+		stored, err := gatherPlain(nil, packed, fromQueue(0, 0))
 		require.NoError(t, err)
 		sent.Id, sent.Body, sent.Text = ids[0], append(sent.Body, sent.GetText()...), ""
 		require.True(t, proto.Equal(&sent, stored[0].GetMessage()), "sent %v, got %v", &sent, stored[0].GetMessage())

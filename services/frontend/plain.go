@@ -1,9 +1,11 @@
 package frontend
 
 import (
+	"cmp"
 	"fmt"
-	"time"
 
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/siltmq/silt/pkg/batch"
@@ -35,7 +37,7 @@ func pack(messages []*siltv1.Message, maxBodyBytes int) (batch.Batch, []string, 
 			return nil, nil, err
 		}
 		builder.Add(body, encoded)
-		if ids = append(ids, attributes.ID); attributes.ID == "" {
+		if ids = append(ids, cmp.Or(attributes.ID, attributes.DedupID)); ids[i] == "" {
 			ids[i] = origin.MessageID(i)
 		}
 	}
@@ -55,7 +57,15 @@ func split(message *siltv1.Message, maxBodyBytes int) (body []byte, attributes b
 		}
 		body = []byte(message.GetText())
 	}
-	attributes = batch.Attributes{ID: message.GetId(), Tag: message.GetTag(), Keys: message.GetKeys()}
+	attributes = batch.Attributes{
+		ID: message.GetId(), Tag: message.GetTag(), Keys: message.GetKeys(), OrderKey: message.GetOrderKey(), DedupID: message.GetDedupId(),
+		Delay: message.GetDelay().AsDuration(), TTL: message.GetTtl().AsDuration(), Priority: int(message.GetPriority()),
+	}
+	if due := message.GetDue(); due != nil {
+		if attributes.Due, err = checkTime("due", due); err != nil {
+			return nil, attributes, err
+		}
+	}
 	if count := len(message.GetProperties()) + len(message.GetTypedProperties()); count > 0 {
 		attributes.Properties = make(map[string]any, count)
 	}
@@ -118,16 +128,17 @@ func unpack(packed []byte, visit func(*siltv1.StoredMessage) error) error {
 			return err
 		}
 		stamp, origin, contents := b.Stamp(), b.Origin(), b.Contents()
-		stored := timestamppb.New(time.Unix(0, stamp.Time))
+		storedAt := timestampOf(stamp.Time)
 		for i := range b.Count() {
-			message, err := join(contents.At(i))
+			stored, err := join(contents.At(i))
 			if err != nil {
 				return err
 			}
-			if message.GetId() == "" {
-				message.Id = origin.MessageID(i)
+			if stored.GetMessage().GetId() == "" {
+				stored.Message.Id = origin.MessageID(i)
 			}
-			if err := visit(&siltv1.StoredMessage{Message: message, Offset: new(stamp.Offset + uint64(i)), Time: stored}); err != nil {
+			stored.Offset, stored.Time = new(stamp.Offset+uint64(i)), storedAt
+			if err := visit(stored); err != nil {
 				return err
 			}
 		}
@@ -137,59 +148,27 @@ func unpack(packed []byte, visit func(*siltv1.StoredMessage) error) error {
 }
 
 // join undoes split.
-func join(body []byte, encoded batch.Encoded) (*siltv1.Message, error) {
+func join(body []byte, encoded batch.Encoded) (*siltv1.StoredMessage, error) {
 	attributes, err := encoded.Decode()
-	message := &siltv1.Message{Body: body, Id: attributes.ID, Tag: attributes.Tag, Keys: attributes.Keys}
+	message := &siltv1.Message{
+		Body: body, Id: attributes.ID, Tag: attributes.Tag, Keys: attributes.Keys,
+		OrderKey: attributes.OrderKey, DedupId: attributes.DedupID, Priority: uint32(attributes.Priority),
+	}
+	if !attributes.Due.IsZero() {
+		message.When = &siltv1.Message_Due{Due: timestamppb.New(attributes.Due)}
+	} else if attributes.Delay != 0 {
+		message.When = &siltv1.Message_Delay{Delay: durationpb.New(attributes.Delay)}
+	}
+	if attributes.TTL != 0 {
+		message.Ttl = durationpb.New(attributes.TTL)
+	}
 	for name, value := range attributes.Properties {
 		setProperty(message, name, value)
 	}
-	return message, err
-}
-
-// label fills in what packed batches do not say of their messages, one message after another.
-type label func(*siltv1.StoredMessage)
-
-func fromQueue(queue uint32) label {
-	return func(message *siltv1.StoredMessage) { message.Queue = &queue }
-}
-
-func underLeases(leases []*siltv1.Lease) label {
-	var labelled uint32
-	return func(message *siltv1.StoredMessage) {
-		lease := leases[0]
-		message.Queue, message.Attempt, message.Redelivered = &lease.Range.Queue, lease.GetAttempt(), lease.GetRedelivered()
-		message.Receipt = encodeReceipt(lease.GetRange(), message.GetOffset())
-		if labelled++; labelled == lease.GetRange().GetCount() {
-			leases, labelled = leases[1:], 0
-		}
+	stored := &siltv1.StoredMessage{Message: message}
+	if len(attributes.Death) > 0 {
+		stored.DeadLetter = &siltv1.DeadLetter{}
+		err = proto.Unmarshal(attributes.Death, stored.DeadLetter)
 	}
-}
-
-// gatherPlain appends all the messages of packed batches to dst.
-func gatherPlain(dst []*siltv1.StoredMessage, packed []byte, label label) ([]*siltv1.StoredMessage, error) {
-	err := unpack(packed, func(message *siltv1.StoredMessage) error {
-		label(message)
-		dst = append(dst, message)
-		return nil
-	})
-	return dst, err
-}
-
-// plainPerResponse keeps a streamed response of small messages within what gRPC clients take by default.
-const plainPerResponse = 1024
-
-// streamPlain gives send the messages of packed batches, some at a time.
-func streamPlain(packed []byte, label label, send func([]*siltv1.StoredMessage) error) error {
-	var gathered []*siltv1.StoredMessage
-	err := unpack(packed, func(message *siltv1.StoredMessage) (err error) {
-		label(message)
-		if gathered = append(gathered, message); len(gathered) == plainPerResponse {
-			err, gathered = send(gathered), gathered[:0]
-		}
-		return err
-	})
-	if err != nil || len(gathered) == 0 {
-		return err
-	}
-	return send(gathered)
+	return stored, err
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
-	"github.com/siltmq/silt/services/internal/catalog"
 	"github.com/siltmq/silt/services/internal/cluster"
 )
 
@@ -21,8 +20,7 @@ const (
 
 // readRequest is either kind of read.
 type readRequest interface {
-	GetNamespace() string
-	GetTopic() string
+	topicRequest
 	GetFrom() *siltv1.Selection
 	GetCursor() *siltv1.Cursor
 }
@@ -54,67 +52,8 @@ func (f *Frontend) newReader(ctx context.Context, request readRequest, most uint
 	return r, err
 }
 
-func (f *Frontend) newCursor(ctx context.Context, topic *catalog.Topic, queues []*siltv1.Queue, from *siltv1.Selection) (*siltv1.Cursor, error) {
-	cursor := &siltv1.Cursor{TopicId: topic.GetId()}
-	one := from != nil && from.Queue != nil
-	if err := checkQueue(topic, from.GetQueue()); err != nil {
-		return nil, err
-	}
-	var furthest uint64
-	for i, queue := range queues {
-		if one && uint32(i) != from.GetQueue() {
-			continue
-		}
-		offset, err := f.startOffset(ctx, topic, uint32(i), queue, from)
-		if err != nil {
-			return nil, err
-		}
-		furthest = max(furthest, queue.GetEndOffset())
-		// A queue shorter than the others has nothing from that offset yet.
-		cursor.Queues = append(cursor.Queues, &siltv1.QueueCursor{Queue: uint32(i), Offset: offset, End: queue.GetEndOffset()})
-	}
-	if from.GetOffset() > furthest {
-		return nil, refusal.OutOfRange.Errorf("offset %d is past the end, which is %d", from.GetOffset(), furthest)
-	}
-	return cursor, nil
-}
-
-func (f *Frontend) startOffset(ctx context.Context, topic *catalog.Topic, number uint32, queue *siltv1.Queue, from *siltv1.Selection) (uint64, error) {
-	switch start := from.GetStart().(type) {
-	case *siltv1.Selection_Offset:
-		if start.Offset < queue.GetStartOffset() {
-			return 0, refusal.OutOfRange.Errorf("offset %d of queue %d has been removed by retention; the earliest is %d", start.Offset, number, queue.GetStartOffset())
-		}
-		return start.Offset, nil
-	case *siltv1.Selection_Time:
-		if err := start.Time.CheckValid(); err != nil {
-			return 0, refusal.Invalid.Errorf("the time to read from is not valid: %s", err.Error())
-		}
-		return f.Shard.OffsetAt(ctx, topic.GetId(), number, start.Time.AsTime())
-	}
-	if from.GetLatest() {
-		return queue.GetEndOffset(), nil
-	}
-	return queue.GetStartOffset(), nil
-}
-
-func checkCursor(topic *catalog.Topic, queues []*siltv1.Queue, cursor *siltv1.Cursor) error {
-	if cursor.GetTopicId() != topic.GetId() {
-		return refusal.NotFound.Errorf("the cursor is not of topic %q as it is now: the topic that was being read has been deleted", topic.GetName())
-	}
-	for i, position := range cursor.GetQueues() {
-		if err := checkQueue(topic, position.GetQueue()); err != nil {
-			return err
-		}
-		if i > 0 && position.GetQueue() <= cursor.GetQueues()[i-1].GetQueue() || position.GetEnd() > queues[position.GetQueue()].GetEndOffset() {
-			return refusal.Invalid.Errorf("the cursor is not one that this server gave; pass it back unchanged")
-		}
-	}
-	return nil
-}
-
 // next reads up to maxBytes of some queue, into a buffer from bufpool. It gives nothing at the cursor's ends.
-func (r *reader) next(ctx context.Context, maxBytes int) (queue uint32, packed []byte, err error) {
+func (r *reader) next(ctx context.Context, maxBytes int) (queue uint32, page cluster.Page, err error) {
 	positions := r.cursor.GetQueues()
 	for range positions {
 		if r.left == 0 {
@@ -128,11 +67,12 @@ func (r *reader) next(ctx context.Context, maxBytes int) (queue uint32, packed [
 		from := position.GetOffset()
 		to := from + min(position.GetEnd()-from, r.left)
 		read := cluster.Read{TopicID: r.cursor.GetTopicId(), Queue: position.GetQueue(), From: from, To: to, Horizon: to, MaxBytes: maxBytes}
-		packed, position.Offset, err = r.shard.Read(ctx, read)
-		r.left -= position.GetOffset() - from
-		return position.GetQueue(), packed, err
+		if page, err = r.shard.Read(ctx, read); err == nil {
+			position.Offset, r.left = page.Next, r.left-(page.Next-from)
+		}
+		return position.GetQueue(), page, err
 	}
-	return 0, nil, nil
+	return 0, page, nil
 }
 
 // await moves the cursor's ends to the queues', waiting until that gives more to read or wait is closed.
@@ -142,12 +82,7 @@ func (r *reader) await(ctx context.Context, wait <-chan time.Time) error {
 		if err != nil {
 			return err
 		}
-		more := false
-		for _, position := range r.cursor.GetQueues() {
-			position.End = queues[position.GetQueue()].GetEndOffset()
-			more = more || position.GetOffset() < position.GetEnd()
-		}
-		if more {
+		if extendCursor(r.cursor, queues) {
 			return nil
 		}
 		if !watch {
@@ -180,18 +115,18 @@ func (f *Frontend) Read(ctx context.Context, request *siltv1.ReadRequest) (*silt
 	}
 	response := &siltv1.ReadResponse{Cursor: r.cursor}
 	for room := pageBytes; room > pageBytes/2; {
-		queue, packed, err := r.next(ctx, room)
+		queue, page, err := r.next(ctx, room)
 		if err != nil && len(response.GetMessages()) == 0 {
 			return nil, err
 		}
-		if len(packed) == 0 {
+		if len(page.Packed) == 0 {
 			break
 		}
 		// The buffer is not handed back, as the response keeps parts of it.
-		if response.Messages, err = gatherPlain(response.Messages, packed, fromQueue(queue)); err != nil {
+		if response.Messages, err = gatherPlain(response.Messages, page.Packed, fromQueue(queue, page.Position)); err != nil {
 			return nil, err
 		}
-		room -= len(packed)
+		room -= len(page.Packed)
 	}
 	return response, nil
 }
@@ -203,9 +138,9 @@ func (f *Frontend) replay(ctx context.Context, request *siltv1.ReadStreamRequest
 	}
 	for err == nil {
 		var queue uint32
-		var packed []byte
-		queue, packed, err = r.next(ctx, f.outflow.room())
-		switch {
+		var page cluster.Page
+		queue, page, err = r.next(ctx, f.outflow.room())
+		switch packed := page.Packed; {
 		case err != nil:
 		case len(packed) == 0 && (r.left == 0 || !request.GetFollow()):
 			return nil
@@ -214,9 +149,9 @@ func (f *Frontend) replay(ctx context.Context, request *siltv1.ReadStreamRequest
 		default:
 			err = f.outflow.write(packed, func() error {
 				if request.GetPacked() {
-					return send(&siltv1.ReadStreamResponse{Queue: queue, Packed: packed})
+					return send(&siltv1.ReadStreamResponse{Queue: queue, Position: page.Position, Packed: packed})
 				}
-				return streamPlain(packed, fromQueue(queue), func(messages []*siltv1.StoredMessage) error {
+				return streamPlain(packed, fromQueue(queue, page.Position), func(messages []*siltv1.StoredMessage) error {
 					return send(&siltv1.ReadStreamResponse{Queue: queue, Messages: messages})
 				})
 			})

@@ -18,9 +18,9 @@ type receiveStream = stream[siltv1.ReceiveStreamRequest, siltv1.ReceiveStreamRes
 // session is one receive stream. One goroutine takes its requests, one delivers, and one confirms.
 type session struct {
 	*Frontend
-	stream receiveStream
-	member cluster.Member
-	packed bool
+	stream             receiveStream
+	member             cluster.Member
+	packed, sequential bool
 
 	sending sync.Mutex
 	// ticket covers every request taken so far.
@@ -46,12 +46,15 @@ func (f *Frontend) serveSession(ctx context.Context, stream receiveStream) error
 	if subscription == nil {
 		return refusal.Invalid.Errorf("the first request of a receive stream must have a subscription")
 	}
-	member, lease, err := f.join(running, subscription, true)
+	member, lease, err := f.join(running, subscription, cluster.Join{Session: true, Sequential: subscription.GetSequential()})
 	if err != nil {
 		return err
 	}
 	defer member.Close()
-	s := &session{Frontend: f, stream: stream, member: member, packed: subscription.GetPacked(), unconfirmed: make(chan confirmation, 1)}
+	s := &session{
+		Frontend: f, stream: stream, member: member, packed: subscription.GetPacked(), sequential: subscription.GetSequential(),
+		unconfirmed: make(chan confirmation, 1),
+	}
 	first.Subscription = nil
 	if err := s.take(first); err != nil {
 		return err
@@ -105,6 +108,9 @@ func (s *session) take(request *siltv1.ReceiveStreamRequest) error {
 	if err := s.settle(request); err != nil {
 		return err
 	}
+	if s.sequential && request.GetSerial() > 0 {
+		s.member.Saw(request.GetSerial())
+	}
 	s.restUnseen = request.GetRestUnseen()
 	if request.GetCreditMessages() > 0 || request.GetCreditBytes() > 0 {
 		s.member.Credit(int64(request.GetCreditMessages()), int64(request.GetCreditBytes()))
@@ -150,20 +156,26 @@ func (s *session) confirmAll(ctx context.Context) error {
 
 func (s *session) deliver(ctx context.Context) error {
 	for {
-		leases, packed, err := s.member.Next(ctx, nil, s.outflow.room())
-		if err != nil {
-			return err
+		delivery, err := s.member.Next(ctx, nil, s.outflow.room())
+		if err == nil {
+			err = s.outflow.write(delivery.Packed, func() error { return s.sendDelivery(delivery) })
 		}
-		err = s.outflow.write(packed, func() error {
-			if s.packed {
-				return s.send(&siltv1.ReceiveStreamResponse{Leases: leases, Packed: packed})
-			}
-			return streamPlain(packed, underLeases(leases), func(messages []*siltv1.StoredMessage) error {
-				return s.send(&siltv1.ReceiveStreamResponse{Messages: messages})
-			})
-		})
 		if err != nil {
 			return err
 		}
 	}
+}
+
+func (s *session) sendDelivery(delivery cluster.Delivery) error {
+	if s.packed || delivery.VoidBelow != 0 {
+		return s.send(&siltv1.ReceiveStreamResponse{Leases: delivery.Leases, Packed: delivery.Packed, VoidBelow: delivery.VoidBelow})
+	}
+	unsent := delivery.Leases
+	return streamPlain(delivery.Packed, underLeases(delivery.Leases), func(messages []*siltv1.StoredMessage) error {
+		response := &siltv1.ReceiveStreamResponse{Messages: messages}
+		if s.sequential { // only a lease says which serial came before it
+			response.Leases, unsent = cutLeases(unsent, uint32(len(messages)))
+		}
+		return s.send(response)
+	})
 }

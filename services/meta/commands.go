@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -18,8 +19,8 @@ func putTopic(topic *catalog.Topic) ([]*catalog.Change, error) {
 	return []*catalog.Change{{Change: &clusterv1.CatalogChange_PutTopic{PutTopic: topic}}}, catalog.CheckTopic(topic)
 }
 
-func putGroup(group *catalog.Group) ([]*catalog.Change, error) {
-	return []*catalog.Change{{Change: &clusterv1.CatalogChange_PutGroup{PutGroup: group}}}, catalog.CheckGroup(group)
+func putGroup(state *catalog.State, group *catalog.Group) ([]*catalog.Change, error) {
+	return []*catalog.Change{{Change: &clusterv1.CatalogChange_PutGroup{PutGroup: group}}}, catalog.CheckGroup(state.TopicByID(group.GetTopicId()), group)
 }
 
 // CreateTopic implements cluster.Meta.
@@ -28,6 +29,9 @@ func (s *Service) CreateTopic(ctx context.Context, topic *catalog.Topic) (*catal
 		return nil, err
 	}
 	err := s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
+		if parent := topic.GetParentId(); parent != 0 && state.TopicByID(parent) == nil {
+			return nil, cluster.ErrNoTopic
+		}
 		if existing := state.Topic(topic.GetNamespace(), topic.GetName()); existing != nil {
 			topic = existing
 			return nil, refusal.AlreadyExists.Errorf("topic %q already exists", topic.GetName())
@@ -39,13 +43,15 @@ func (s *Service) CreateTopic(ctx context.Context, topic *catalog.Topic) (*catal
 }
 
 // UpdateTopic implements cluster.Meta.
-func (s *Service) UpdateTopic(ctx context.Context, id uint64, settings *siltv1.TopicSettings) (topic *catalog.Topic, err error) {
+func (s *Service) UpdateTopic(ctx context.Context, id uint64, queues uint32, settings *siltv1.TopicSettings) (topic *catalog.Topic, err error) {
 	err = s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
 		if state.TopicByID(id) == nil {
 			return nil, cluster.ErrNoTopic
 		}
 		topic = proto.CloneOf(state.TopicByID(id))
-		catalog.SetTopicSettings(topic, settings)
+		if err := cmp.Or(catalog.AddQueues(topic, cmp.Or(queues, topic.GetQueues())), catalog.SetTopicSettings(topic, settings)); err != nil {
+			return nil, err
+		}
 		return putTopic(topic)
 	})
 	return topic, err
@@ -66,7 +72,7 @@ func (s *Service) CreateGroup(ctx context.Context, group *catalog.Group) (*catal
 			// Receipts carry this id, and one from another store must not ack anything here.
 			group.Id += rand.Uint64N(1 << 62)
 		}
-		return putGroup(group)
+		return putGroup(state, group)
 	})
 	return group, err
 }
@@ -78,22 +84,28 @@ func (s *Service) UpdateGroup(ctx context.Context, id uint64, settings *siltv1.G
 			return nil, cluster.ErrNoGroup
 		}
 		group = proto.CloneOf(state.GroupByID(id))
-		catalog.SetGroupSettings(group, settings)
-		return putGroup(group)
+		if err := catalog.SetGroupSettings(group, settings); err != nil {
+			return nil, err
+		}
+		return putGroup(state, group)
 	})
 	return group, err
 }
 
 // Delete implements cluster.Meta.
 func (s *Service) Delete(ctx context.Context, entry *clusterv1.Tombstone) error {
-	return s.change(ctx, func(state *catalog.State) ([]*catalog.Change, error) {
+	return s.change(ctx, func(state *catalog.State) (changes []*catalog.Change, _ error) {
 		if id := entry.GetTopicId(); id != 0 && state.TopicByID(id) == nil {
 			return nil, cluster.ErrNoTopic
 		}
 		if id := entry.GetGroupId(); id != 0 && state.GroupByID(id) == nil {
 			return nil, cluster.ErrNoGroup
 		}
-		return []*catalog.Change{{Change: &clusterv1.CatalogChange_Delete{Delete: entry}}}, nil
+		// The first change deletes them all, so a crash leaves no orphan. The others tell the watchers.
+		for _, tombstone := range state.Doomed(entry) {
+			changes = append(changes, &catalog.Change{Change: &clusterv1.CatalogChange_Delete{Delete: tombstone}})
+		}
+		return changes, nil
 	})
 }
 

@@ -6,8 +6,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
-	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 // Defaults and limits of catalog entries.
@@ -20,6 +20,14 @@ const (
 	MaxQueues    = 1024
 	MinLease     = 100 * time.Millisecond
 	MaxLease     = 12 * time.Hour
+
+	MinDedupWindow = time.Millisecond
+	MaxDedupWindow = 24 * time.Hour
+	MinCheckTime   = 100 * time.Millisecond
+	MaxCheckTime   = 12 * time.Hour
+	MaxBackoff     = 12 * time.Hour
+	MinIdleExpiry  = 100 * time.Millisecond
+	MaxIdleExpiry  = batch.MaxTTL
 )
 
 // CheckName refuses a name that could not be typed, shown or stored. What says what it names.
@@ -44,21 +52,26 @@ func isControl(r rune) bool {
 	return r == '\uFEFF' || unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
 }
 
-// CheckLease refuses a lease outside the limits.
-func CheckLease(lease time.Duration) error {
-	if lease < MinLease || lease > MaxLease {
-		return refusal.Invalid.Errorf("lease of %s is outside the limits of %s to %s", lease, MinLease, MaxLease)
+// CheckDuration refuses a duration outside its limits.
+func CheckDuration(what string, duration, least, most time.Duration) error {
+	if duration < least || duration > most {
+		return refusal.Invalid.Errorf("%s of %s is outside the limits of %s to %s", what, duration, least, most)
 	}
 	return nil
 }
 
-// CheckTopic refuses a topic that breaks a limit.
+// CheckLease refuses a lease outside the limits.
+func CheckLease(lease time.Duration) error { return CheckDuration("lease", lease, MinLease, MaxLease) }
+
+// CheckTopic refuses a topic that breaks a limit which SetTopicSettings does not check.
 func CheckTopic(topic *Topic) error {
 	switch {
 	case topic.GetQueues() == 0 || topic.GetQueues() > MaxQueues:
 		return refusal.TooLarge.Errorf("%d queues are outside the limits of 1 to %d", topic.GetQueues(), MaxQueues)
 	case topic.GetRetention() < 0 || topic.GetMaxAge() < 0:
 		return refusal.Invalid.Errorf("retention and maximum age cannot be negative")
+	case topic.GetParentId() != 0 && topic.GetNamespace() == HalvesNamespace(topic.GetParentId()):
+		return CheckName("producer group", topic.GetName())
 	}
 	if err := CheckName("namespace", topic.GetNamespace()); err != nil {
 		return err
@@ -66,30 +79,14 @@ func CheckTopic(topic *Topic) error {
 	return CheckName("topic", topic.GetName())
 }
 
-// CheckGroup refuses a group that breaks a limit.
-func CheckGroup(group *Group) error {
+// CheckGroup is like CheckTopic, for a group of that topic.
+func CheckGroup(topic *Topic, group *Group) error {
 	if err := CheckName("group", group.GetName()); err != nil {
 		return err
 	}
-	return CheckLease(time.Duration(group.GetLease()))
-}
-
-// SetTopicSettings copies the settings that are present into a topic that is not yet in the catalog.
-func SetTopicSettings(topic *Topic, settings *siltv1.TopicSettings) {
-	if retention := settings.GetRetention(); retention != nil {
-		topic.Retention = int64(retention.AsDuration())
+	deadLetters := DeadLetterTopic(topic, group)
+	if deadLetters == topic.GetName() {
+		return refusal.Invalid.Errorf("topic %q cannot take the dead letters of its own group", deadLetters)
 	}
-	if maxAge := settings.GetMaxAge(); maxAge != nil {
-		topic.MaxAge = int64(maxAge.AsDuration())
-	}
-	if settings != nil && settings.MaxBytes != nil {
-		topic.MaxBytes = settings.GetMaxBytes()
-	}
-}
-
-// SetGroupSettings is like SetTopicSettings.
-func SetGroupSettings(group *Group, settings *siltv1.GroupSettings) {
-	if lease := settings.GetLease(); lease != nil {
-		group.Lease = int64(lease.AsDuration())
-	}
+	return CheckName("dead-letter topic", deadLetters)
 }

@@ -26,31 +26,23 @@ type (
 
 const treeDegree = 32
 
-// named orders topics by namespace and name, and groups by topic and name.
-type named[T any] struct {
-	namespace string
-	topicID   uint64
-	name      string
-	entry     *T
-}
-
-func less[T any](a, b named[T]) bool {
-	switch {
-	case a.topicID != b.topicID:
-		return a.topicID < b.topicID
-	case a.namespace != b.namespace:
-		return a.namespace < b.namespace
+func topicBefore(a, b *Topic) bool {
+	if a.GetNamespace() != b.GetNamespace() {
+		return a.GetNamespace() < b.GetNamespace()
 	}
-	return a.name < b.name
+	return a.GetName() < b.GetName()
 }
 
-func topicKey(topic *Topic) named[Topic] {
-	return named[Topic]{namespace: topic.GetNamespace(), name: topic.GetName(), entry: topic}
+func groupBefore(a, b *Group) bool {
+	if a.GetTopicId() != b.GetTopicId() {
+		return a.GetTopicId() < b.GetTopicId()
+	}
+	return a.GetName() < b.GetName()
 }
 
-func groupKey(group *Group) named[Group] {
-	return named[Group]{topicID: group.GetTopicId(), name: group.GetName(), entry: group}
-}
+type topicName struct{ namespace, name string }
+
+func nameOf(topic *Topic) topicName { return topicName{topic.GetNamespace(), topic.GetName()} }
 
 type tombstoneKey struct{ topicID, groupID uint64 }
 
@@ -60,8 +52,10 @@ func keyOf(tombstone *clusterv1.Tombstone) tombstoneKey {
 
 // State is the catalog. It does no I/O and is not safe for concurrent use.
 type State struct {
-	topicsByName *btree.BTreeG[named[Topic]]
-	groupsByName *btree.BTreeG[named[Group]]
+	topicsInOrder *btree.BTreeG[*Topic]
+	groupsInOrder *btree.BTreeG[*Group]
+	// topicsByName is for sends, which look their topic up once a batch.
+	topicsByName map[topicName]*Topic
 	topics       map[uint64]*Topic
 	groups       map[uint64]*Group
 	tombstones   map[tombstoneKey]*clusterv1.Tombstone
@@ -73,8 +67,9 @@ type State struct {
 // NewState makes the catalog that a snapshot describes. Nil gives an empty one.
 func NewState(snapshot *clusterv1.CatalogSnapshot) *State {
 	s := &State{
-		topicsByName: btree.NewG(treeDegree, less[Topic]), groupsByName: btree.NewG(treeDegree, less[Group]),
-		topics: make(map[uint64]*Topic, len(snapshot.GetTopics())), groups: make(map[uint64]*Group, len(snapshot.GetGroups())),
+		topicsInOrder: btree.NewG(treeDegree, topicBefore), groupsInOrder: btree.NewG(treeDegree, groupBefore),
+		topicsByName: make(map[topicName]*Topic, len(snapshot.GetTopics())),
+		topics:       make(map[uint64]*Topic, len(snapshot.GetTopics())), groups: make(map[uint64]*Group, len(snapshot.GetGroups())),
 		tombstones: map[tombstoneKey]*clusterv1.Tombstone{},
 	}
 	for _, topic := range snapshot.GetTopics() {
@@ -93,11 +88,7 @@ func NewState(snapshot *clusterv1.CatalogSnapshot) *State {
 // Snapshot lists everything, sharing the entries.
 func (s *State) Snapshot() *clusterv1.CatalogSnapshot {
 	snapshot := &clusterv1.CatalogSnapshot{Shards: s.Shards, LastTopicId: s.LastTopicID, LastGroupId: s.LastGroupID}
-	snapshot.Topics = s.AllTopics()
-	s.groupsByName.Ascend(func(group named[Group]) bool {
-		snapshot.Groups = append(snapshot.Groups, group.entry)
-		return true
-	})
+	snapshot.Topics, snapshot.Groups = s.AllTopics(), all(s.groupsInOrder)
 	snapshot.Tombstones = slices.SortedFunc(maps.Values(s.tombstones), func(a, b *clusterv1.Tombstone) int {
 		return cmp.Or(cmp.Compare(a.GetTopicId(), b.GetTopicId()), cmp.Compare(a.GetGroupId(), b.GetGroupId()))
 	})
@@ -112,9 +103,11 @@ func (s *State) Apply(change *Change) {
 	case *clusterv1.CatalogChange_PutGroup:
 		s.putGroup(change.PutGroup)
 	case *clusterv1.CatalogChange_Delete:
-		s.tombstones[keyOf(change.Delete)] = change.Delete
-		s.deleteTopic(s.topics[change.Delete.GetTopicId()])
-		s.deleteGroup(s.groups[change.Delete.GetGroupId()])
+		for _, tombstone := range s.Doomed(change.Delete) {
+			s.tombstones[keyOf(tombstone)] = tombstone
+			s.deleteTopic(s.topics[tombstone.GetTopicId()])
+			s.deleteGroup(s.groups[tombstone.GetGroupId()])
+		}
 	case *clusterv1.CatalogChange_Forget:
 		delete(s.tombstones, keyOf(change.Forget))
 	case *clusterv1.CatalogChange_AddShard:
@@ -122,15 +115,25 @@ func (s *State) Apply(change *Change) {
 	}
 }
 
+// Doomed gives the tombstones that a deletion leaves: its own, and then those of a topic's hidden topics.
+func (s *State) Doomed(entry *clusterv1.Tombstone) []*clusterv1.Tombstone {
+	doomed := []*clusterv1.Tombstone{entry}
+	for halves := range s.Topics(HalvesNamespace(entry.GetTopicId()), "") {
+		doomed = append(doomed, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_TopicId{TopicId: halves.GetId()}})
+	}
+	return doomed
+}
+
 func (s *State) putTopic(topic *Topic) {
 	s.topics[topic.GetId()] = topic
-	s.topicsByName.ReplaceOrInsert(topicKey(topic))
+	s.topicsByName[nameOf(topic)] = topic
+	s.topicsInOrder.ReplaceOrInsert(topic)
 	s.LastTopicID = max(s.LastTopicID, topic.GetId())
 }
 
 func (s *State) putGroup(group *Group) {
 	s.groups[group.GetId()] = group
-	s.groupsByName.ReplaceOrInsert(groupKey(group))
+	s.groupsInOrder.ReplaceOrInsert(group)
 	s.LastGroupID = max(s.LastGroupID, group.GetId())
 }
 
@@ -142,20 +145,20 @@ func (s *State) deleteTopic(topic *Topic) {
 		s.deleteGroup(group)
 	}
 	delete(s.topics, topic.GetId())
-	s.topicsByName.Delete(topicKey(topic))
+	delete(s.topicsByName, nameOf(topic))
+	s.topicsInOrder.Delete(topic)
 }
 
 func (s *State) deleteGroup(group *Group) {
 	if group != nil {
 		delete(s.groups, group.GetId())
-		s.groupsByName.Delete(groupKey(group))
+		s.groupsInOrder.Delete(group)
 	}
 }
 
 // Topic gives the topic of that name, or nil.
 func (s *State) Topic(namespace, name string) *Topic {
-	found, _ := s.topicsByName.Get(named[Topic]{namespace: namespace, name: name})
-	return found.entry
+	return s.topicsByName[topicName{namespace, name}]
 }
 
 // TopicByID gives the topic with that id, or nil.
@@ -163,28 +166,30 @@ func (s *State) TopicByID(id uint64) *Topic { return s.topics[id] }
 
 // Group gives a topic's group of that name, or nil.
 func (s *State) Group(topicID uint64, name string) *Group {
-	found, _ := s.groupsByName.Get(named[Group]{topicID: topicID, name: name})
-	return found.entry
+	found, _ := s.groupsInOrder.Get(&Group{TopicId: topicID, Name: name})
+	return found
 }
 
 // GroupByID gives the group with that id, or nil.
 func (s *State) GroupByID(id uint64) *Group { return s.groups[id] }
 
 // AllTopics lists the topics of every namespace.
-func (s *State) AllTopics() []*Topic {
-	topics := make([]*Topic, 0, len(s.topics))
-	s.topicsByName.Ascend(func(topic named[Topic]) bool {
-		topics = append(topics, topic.entry)
+func (s *State) AllTopics() []*Topic { return all(s.topicsInOrder) }
+
+func all[T any](tree *btree.BTreeG[T]) []T {
+	entries := make([]T, 0, tree.Len())
+	tree.Ascend(func(entry T) bool {
+		entries = append(entries, entry)
 		return true
 	})
-	return topics
+	return entries
 }
 
 // Topics yields a namespace's topics in order, from a name on.
 func (s *State) Topics(namespace, from string) iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) {
-		s.topicsByName.AscendGreaterOrEqual(named[Topic]{namespace: namespace, name: from}, func(topic named[Topic]) bool {
-			return topic.namespace == namespace && yield(topic.entry)
+		s.topicsInOrder.AscendGreaterOrEqual(&Topic{Namespace: namespace, Name: from}, func(topic *Topic) bool {
+			return topic.GetNamespace() == namespace && yield(topic)
 		})
 	}
 }
@@ -192,8 +197,8 @@ func (s *State) Topics(namespace, from string) iter.Seq[*Topic] {
 // Groups yields a topic's groups in order, from a name on.
 func (s *State) Groups(topicID uint64, from string) iter.Seq[*Group] {
 	return func(yield func(*Group) bool) {
-		s.groupsByName.AscendGreaterOrEqual(named[Group]{topicID: topicID, name: from}, func(group named[Group]) bool {
-			return group.topicID == topicID && yield(group.entry)
+		s.groupsInOrder.AscendGreaterOrEqual(&Group{TopicId: topicID, Name: from}, func(group *Group) bool {
+			return group.GetTopicId() == topicID && yield(group)
 		})
 	}
 }

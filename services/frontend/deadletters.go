@@ -1,0 +1,119 @@
+package frontend
+
+import (
+	"context"
+	"strings"
+
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+// deadLettersPerStep bounds, as does pageBytes, how many dead letters are read or settled at once.
+const deadLettersPerStep = 1024
+
+// deadLetters are those of a group and of its broadcast consumers, as they stood when they were found.
+type deadLetters struct {
+	*Frontend
+	topic *catalog.Topic
+	group string
+	// keeper is the group of the dead-letter topic that has not acked them. It is nil if none has died yet.
+	keeper *catalog.Group
+	queues []*siltv1.Queue
+}
+
+func (f *Frontend) findDeadLetters(ctx context.Context, request topicRequest, group string) (*deadLetters, error) {
+	topic, err := f.findTopic(request.GetNamespace(), request.GetTopic())
+	if err != nil {
+		return nil, err
+	}
+	d := &deadLetters{Frontend: f, topic: topic, group: group}
+	known := catalog.Look(f.View, func(s *catalog.State) (known bool) {
+		d.keeper, known = findKeeper(s, topic, group)
+		return known
+	})
+	if !known {
+		return nil, missingGroup(topic, group)
+	}
+	if d.keeper != nil {
+		d.queues, _, err = f.Shard.Queues(ctx, d.keeper.GetTopicId(), false)
+	}
+	return d, err
+}
+
+// findKeeper reports whether there is any trace of the group. A broadcast consumer that is gone is traced through the group in its name.
+func findKeeper(s *catalog.State, topic *catalog.Topic, name string) (keeper *catalog.Group, known bool) {
+	group := s.Group(topic.GetId(), name)
+	if known = group != nil; !known {
+		group = catalog.NewGroup(topic.GetId(), name)
+	}
+	keeper = s.Group(s.Topic(topic.GetNamespace(), catalog.DeadLetterTopic(topic, group)).GetId(), catalog.DeadLetterGroup)
+	if known || keeper != nil {
+		return keeper, true
+	}
+	for next := range s.Groups(topic.GetId(), name+broadcastMark) {
+		known = strings.HasPrefix(next.GetName(), name+broadcastMark)
+		break
+	}
+	if at := strings.LastIndex(name, broadcastMark); at > 0 && !known {
+		return findKeeper(s, topic, name[:at])
+	}
+	return nil, known
+}
+
+func (d *deadLetters) includes(death *siltv1.DeadLetter) bool {
+	consumer, found := strings.CutPrefix(death.GetGroup(), d.group)
+	return found && death.GetTopic() == d.topic.GetName() && (consumer == "" || strings.HasPrefix(consumer, broadcastMark))
+}
+
+// walk stops at the ends that the queues had, so that a redriven message that dies again is not met a second time.
+func (d *deadLetters) walk(ctx context.Context, from *siltv1.Place, visit func(*siltv1.StoredMessage) error) error {
+	for _, queue := range d.queues {
+		start := &siltv1.Place{Queue: queue.GetNumber()}
+		if queue.GetNumber() == from.GetQueue() {
+			start.Offset = from.GetOffset()
+		}
+		if queue.GetNumber() < from.GetQueue() || max(start.GetOffset(), queue.GetStartOffset()) >= queue.GetEndOffset() {
+			continue
+		}
+		var visited error
+		listing := cluster.Listing{GroupID: d.keeper.GetId(), From: start, MaxMessages: deadLettersPerStep, MaxBytes: pageBytes}
+		err := d.walkUnsettled(ctx, listing, func(_ cluster.Unsettled, letter *siltv1.StoredMessage) error {
+			if letter.GetQueue() != queue.GetNumber() || letter.GetOffset() >= queue.GetEndOffset() {
+				return errEnough
+			}
+			if d.includes(letter.GetDeadLetter()) {
+				visited = visit(letter)
+			}
+			return visited
+		})
+		if err != nil || visited != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ListDeadLetters implements silt.v1.AdminService.
+func (f *Frontend) ListDeadLetters(ctx context.Context, request *siltv1.ListDeadLettersRequest) (*siltv1.ListDeadLettersResponse, error) {
+	ctx, stop := f.untilDrained(ctx)
+	defer stop(nil)
+	page, err := newMessagePage(request)
+	if err != nil {
+		return nil, err
+	}
+	letters, err := f.findDeadLetters(ctx, request, request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	response := &siltv1.ListDeadLettersResponse{}
+	err = letters.walk(ctx, page.from.place(), func(letter *siltv1.StoredMessage) error {
+		err := page.take("", letter)
+		if err == nil {
+			response.Messages = append(response.Messages, letter)
+		}
+		return err
+	})
+	response.NextPageToken = page.next
+	return response, err
+}

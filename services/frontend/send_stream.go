@@ -1,0 +1,129 @@
+package frontend
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bufpool"
+	"github.com/siltmq/silt/pkg/refusal"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+// requestsAhead is how many requests of a send stream may await their answers before it is no longer read.
+const requestsAhead = 256
+
+type sendStream = stream[siltv1.SendStreamRequest, siltv1.SendStreamResponse]
+
+// answer is the results of one request of a send stream, which may go out once its ticket is reached.
+type answer struct {
+	results []*siltv1.SendResult
+	ticket  cluster.Ticket
+	// room is allocated once, as a request may have a batch for each of thousands of topics.
+	room []storedResult
+}
+
+type storedResult struct {
+	result  siltv1.SendResult
+	outcome siltv1.SendResult_Stored
+}
+
+func newAnswer(batches int) answer {
+	return answer{results: make([]*siltv1.SendResult, 0, batches), room: make([]storedResult, batches)}
+}
+
+func (a *answer) add(stored *siltv1.SendBatchResponse, ticket cluster.Ticket, err error) {
+	next := &a.room[len(a.results)]
+	a.results = append(a.results, &next.result)
+	if err != nil {
+		next.result.Outcome = &siltv1.SendResult_Failure{Failure: refusal.ToFailure(err)}
+		return
+	}
+	next.outcome.Stored, next.result.Outcome = stored, &next.outcome
+	a.ticket = max(a.ticket, ticket)
+}
+
+// serveSends appends on one goroutine while another waits for the disk and answers.
+func (f *Frontend) serveSends(ctx context.Context, stream sendStream) error {
+	reading, stopReading := f.readUntilDrained(ctx, stream.Interrupt)
+	defer stopReading(nil)
+	answers, answered := make(chan answer, requestsAhead), make(chan error, 1)
+	go func() {
+		err := f.answerSends(ctx, answers, stream)
+		stopReading(err)
+		answered <- err
+	}()
+	err := f.takeSends(reading, answers, stream)
+	if close(answers); err != nil {
+		stopReading(err) // or a client that does not read would keep the answers waiting
+	}
+	if failure := <-answered; failure != nil {
+		return failure
+	}
+	return err
+}
+
+func (f *Frontend) takeSends(ctx context.Context, answers chan<- answer, stream sendStream) error {
+	for {
+		request, err := receive(ctx, stream)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		next, err := f.appendAll(ctx, request)
+		bufpool.Put(request.GetPacked())
+		if err != nil {
+			return err
+		}
+		select {
+		case answers <- next:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (f *Frontend) appendAll(ctx context.Context, request *siltv1.SendStreamRequest) (next answer, err error) {
+	count := len(request.GetBatches()) + len(request.GetDestinations())
+	if count > batch.MaxMessages {
+		return next, refusal.TooLarge.Errorf("%d batches are over the limit of %d in one request", count, batch.MaxMessages)
+	}
+	// The request's framing is checked first, so that a stream that ends over it has stored none of it.
+	batches, rest := make([]batch.Batch, len(request.GetDestinations())), request.GetPacked()
+	for i := range batches {
+		if batches[i], rest, err = batch.Cut(rest); err != nil {
+			return next, err
+		}
+	}
+	if len(rest) > 0 {
+		return next, refusal.Invalid.Errorf("the request has %d packed bytes more than its %d destinations take", len(rest), len(batches))
+	}
+	next = newAnswer(count)
+	for _, plain := range request.GetBatches() {
+		next.add(f.appendPlain(ctx, plain))
+	}
+	for i, packed := range batches {
+		next.add(f.appendPacked(ctx, request.GetDestinations()[i], packed))
+	}
+	return next, nil
+}
+
+// answerSends answers together all the requests that one commit covers.
+func (f *Frontend) answerSends(ctx context.Context, answers <-chan answer, stream sendStream) error {
+	for due := range answers {
+		for waiting := len(answers); waiting > 0; waiting-- {
+			more := <-answers
+			due.results, due.ticket = append(due.results, more.results...), max(due.ticket, more.ticket)
+		}
+		if err := f.Shard.AwaitSend(ctx, due.ticket); err != nil {
+			return err
+		}
+		if err := stream.Send(&siltv1.SendStreamResponse{Results: due.results}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
