@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/siltmq/silt/pkg/client"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
@@ -47,6 +48,35 @@ func subscribe(t *testing.T, c *client.Client, options ...client.ConsumeOption) 
 func createTopic(t *testing.T, c *client.Client, queues uint32) {
 	_, err := c.Admin().CreateTopic(testContext(t), &siltv1.CreateTopicRequest{Name: topic, Queues: queues})
 	require.NoError(t, err)
+}
+
+func configureTopic(t *testing.T, c *client.Client, settings *siltv1.TopicSettings) {
+	_, err := c.MaxBodyBytes(testContext(t), topic)
+	require.NoError(t, err)
+	_, err = c.Admin().UpdateTopic(testContext(t), &siltv1.UpdateTopicRequest{Name: topic, Settings: settings})
+	require.NoError(t, err)
+}
+
+// createGroup makes a group that retries after a millisecond, and its topic if that is missing.
+func createGroup(t *testing.T, c *client.Client, maxAttempts uint32) {
+	configureTopic(t, c, &siltv1.TopicSettings{})
+	soon := durationpb.New(time.Millisecond)
+	_, err := c.Admin().CreateGroup(testContext(t), &siltv1.CreateGroupRequest{
+		Topic: topic, Name: group, Settings: &siltv1.GroupSettings{MaxAttempts: &maxAttempts, Backoff: soon, MaxBackoff: soon},
+	})
+	require.NoError(t, err)
+}
+
+func topicState(t *testing.T, c *client.Client) *siltv1.Topic {
+	response, err := c.Admin().GetTopic(testContext(t), &siltv1.GetTopicRequest{Name: topic})
+	require.NoError(t, err)
+	return response.GetTopic()
+}
+
+func send(t *testing.T, c *client.Client, messages ...client.Message) []client.Result {
+	results, err := c.SendBatch(testContext(t), topic, messages)
+	require.NoError(t, err)
+	return results
 }
 
 // numbered makes a message whose body is a number, padded to at least size bytes.
@@ -95,9 +125,7 @@ func sendNumbers(t *testing.T, c *client.Client, first, end, size int) []client.
 	for i := first; i < end; i++ {
 		messages = append(messages, numbered(i, size))
 	}
-	results, err := c.SendBatch(testContext(t), topic, messages)
-	require.NoError(t, err)
-	return results
+	return send(t, c, messages...)
 }
 
 func readAll(t *testing.T, c *client.Client, name string, options ...client.ReadOption) (records []client.Record) {
@@ -141,11 +169,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func waitForStored(t *testing.T, c *client.Client, count uint64) {
 	t.Helper()
-	eventually(t, "the messages are stored", func() bool {
-		response, err := c.Admin().GetTopic(t.Context(), &siltv1.GetTopicRequest{Name: topic})
-		require.NoError(t, err)
-		return response.GetTopic().GetMessages() >= count
-	})
+	eventually(t, "the messages are stored", func() bool { return topicState(t, c).GetMessages() >= count })
 }
 
 func waitForGroup(t *testing.T, c *client.Client, lag, leased uint64) {

@@ -6,7 +6,10 @@ import (
 	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/refusal"
 )
+
+var surelyNearEnough = time.Now().Add(batch.MaxDelay)
 
 // Message is what a producer sends. Every field is optional; an empty body is a message.
 type Message struct {
@@ -47,6 +50,10 @@ func (m *Message) encode(scratch batch.Encoded, maxBodyBytes int) (batch.Encoded
 	}
 	if !m.hasAttributes() {
 		return scratch[:0], nil
+	}
+	// The server would refuse the whole batch for this. The first test spares most messages a look at the clock.
+	if m.Due.After(surelyNearEnough) && time.Until(m.Due) > batch.MaxDelay {
+		return nil, refusal.Invalid.Errorf("the due time %s is more than 366 days ahead", m.Due.UTC().Format(time.RFC3339))
 	}
 	attributes := batch.Attributes{
 		ID: m.ID, Tag: m.Tag, Keys: m.Keys, Properties: m.Properties,

@@ -85,9 +85,10 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		_, err := c.Receive(ctx, topic, group, option)
 		require.ErrorContains(t, err, text)
 	}
-	for _, option := range []client.ConsumeOption{client.WithConcurrency(0), client.WithLease(24 * time.Hour)} {
+	for _, option := range []client.ConsumeOption{client.WithConcurrency(0), client.WithLease(24 * time.Hour), client.WithIdleExpiry(time.Hour)} {
 		_, err := c.Subscribe(ctx, topic, group, option)
 		require.ErrorIs(t, err, client.ErrInvalid)
 	}
+	require.ErrorIs(t, c.Consume(ctx, topic, group, nil, client.Sequential(), client.WithConcurrency(2)), client.ErrInvalid)
 	require.ErrorIs(t, c.Ack(ctx, client.Delivery{}), client.ErrInvalid)
 }

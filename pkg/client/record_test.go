@@ -37,10 +37,10 @@ func TestDamagedResponsesAreRefused(t *testing.T) {
 		_, _, err := unpackLeased(packed, leases)
 		require.ErrorIs(t, err, ErrDamaged, name)
 	}
-	_, _, err = unpack(packed[:len(packed)-1])
+	_, _, err = unpack(nil, packed[:len(packed)-1])
 	require.ErrorIs(t, err, ErrDamaged)
 	packed[batch.HeaderSize] ^= 1
-	_, _, err = unpack(packed)
+	_, _, err = unpack(nil, packed)
 	require.ErrorIs(t, err, ErrDamaged)
 }
 
