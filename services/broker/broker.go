@@ -2,7 +2,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -11,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/bell"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
@@ -29,6 +27,8 @@ type Config struct {
 	View *catalog.View
 	// Buffered answers sends before they are synced.
 	Buffered bool
+	// Wall, if set, stands in for the wall clock.
+	Wall func() time.Time
 }
 
 // Broker serves one shard. It implements cluster.Shard and catalog.Watcher.
@@ -42,6 +42,12 @@ type Broker struct {
 	// readers has a channel for each topic that somebody waits to read more of.
 	readers map[uint64]chan struct{}
 	members int
+	// watching says that the shard is advanced at every commit.
+	watching bool
+	scans    scanners
+	// idle has the groups to delete.
+	idle  map[uint64]bool
+	parts []journal.Part
 	// alarm is the steady time that timer is set for.
 	alarm int64
 	timer *time.Timer
@@ -49,17 +55,20 @@ type Broker struct {
 	behind  []*catalog.Change
 	dropped []*clusterv1.Tombstone
 
-	wantWatching, wantUpkeep bell.Bell
-	stop                     context.CancelFunc
-	workers                  sync.WaitGroup
+	// regrouping lets one member at a time change its group's filter or order.
+	regrouping sync.Mutex
+
+	wantWatching, wantUpkeep, wantReaping, wantBurial, wantFiring, wantRefiling bell.Bell
+	stop                                                                        context.CancelFunc
+	workers                                                                     sync.WaitGroup
 }
 
 // Open recovers the shard.
 func Open(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{
 		config: config, started: time.Now(), readers: map[uint64]chan struct{}{},
-		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {},
-		wantWatching: bell.New(), wantUpkeep: bell.New(),
+		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {}, idle: map[uint64]bool{},
+		wantWatching: bell.New(), wantUpkeep: bell.New(), wantReaping: bell.New(), wantBurial: bell.New(), wantFiring: bell.New(), wantRefiling: bell.New(),
 	}
 	var err error
 	if b.journal, err = journal.Open(ctx, config.Journal, &b.machine); err != nil {
@@ -77,6 +86,17 @@ func (b *Broker) Start() {
 	b.workers.Go(func() { b.advance(ctx) })
 	b.workers.Go(func() { b.followCatalog(ctx) })
 	b.workers.Go(func() { b.retain(ctx) })
+	b.workers.Go(func() { b.reapIdleGroups(ctx) })
+	b.workers.Go(func() { b.buryDoomed(ctx) })
+	b.workers.Go(func() { b.moveTimers(ctx, true, b.wantFiring) })
+	b.workers.Go(func() { b.moveTimers(ctx, false, b.wantRefiling) })
+	b.enter()
+	defer b.leave()
+	b.scans.start = func() {
+		if ctx.Err() == nil {
+			b.workers.Go(func() { b.runScans(ctx) })
+		}
+	}
 }
 
 // Journal gives the shard's journal, to watch its health.
@@ -92,7 +112,11 @@ func (b *Broker) Close(ctx context.Context, release bool) error {
 
 func (b *Broker) clock() shard.Clock {
 	now := time.Now()
-	return shard.Clock{Wall: now.UnixNano(), Steady: int64(now.Sub(b.started))}
+	clock := shard.Clock{Wall: now.UnixNano(), Steady: int64(now.Sub(b.started))}
+	if b.config.Wall != nil {
+		clock.Wall = b.config.Wall().UnixNano()
+	}
+	return clock
 }
 
 // enter starts a command, which leave ends.
@@ -121,34 +145,75 @@ func (b *Broker) carryOut() {
 			delete(b.readers, topicID)
 		}
 	}
-	if len(effects.Holds) > 0 {
-		// Deliveries go on when the disk has no room for this; a restart then delivers them again.
-		_, _ = b.log(shard.Step{Note: &clusterv1.ShardNote{Holds: effects.Holds}})
+	b.scans.add(effects.Scans)
+	for _, groupID := range effects.Idle {
+		b.idle[groupID] = true
+		b.wantReaping.Ring()
 	}
+	if effects.Doomed {
+		b.wantBurial.Ring()
+	}
+	if effects.Timers {
+		b.wantFiring.Ring()
+		b.wantRefiling.Ring()
+	}
+	// Deliveries go on when the disk has no room for this; a restart then delivers them again.
+	_ = b.machine.Unlogged(b.logNote)
 	if deadline, ok := b.machine.NextDeadline(); ok && deadline < b.alarm {
 		b.alarm = deadline
 		b.timer.Reset(time.Duration(deadline) - time.Since(b.started))
 	}
+	if !b.watching && b.needsWatching() {
+		b.watching = true
+		b.wantWatching.Ring()
+	}
 }
 
-func (b *Broker) log(step shard.Step) (journal.Position, error) {
-	note, err := proto.Marshal(step.Note)
-	if err != nil {
-		return 0, err
+func (b *Broker) logNote(note *clusterv1.ShardNote) error {
+	_, err := b.log(shard.Step{Note: note})
+	return err
+}
+
+func (b *Broker) log(step shard.Step) (end journal.Position, err error) {
+	record := journal.Record{Parts: b.parts[:0], Discards: step.Discards}
+	if step.Note != nil {
+		if record.Note, err = proto.Marshal(step.Note); err != nil {
+			return 0, err
+		}
 	}
-	return b.journal.Append(journal.Record{Note: note, Discards: step.Discards})
+	for _, part := range step.Parts {
+		record.Parts = append(record.Parts, journal.Part(part))
+	}
+	b.parts = record.Parts
+	defer clear(b.parts)
+	return b.journal.Append(record)
 }
 
 // take logs and applies a step, within a command.
 func (b *Broker) take(step shard.Step) (cluster.Ticket, error) {
-	if step.Note == nil {
+	defer step.Recycle()
+	if err := b.machine.Unlogged(b.logNote); err != nil {
+		return 0, err
+	}
+	if step.IsEmpty() {
 		return cluster.Ticket(b.journal.Tail()), nil
 	}
 	end, err := b.log(step)
 	if err != nil {
 		return 0, err
 	}
-	return cluster.Ticket(end), b.machine.ApplyNote(step.Note)
+	return cluster.Ticket(end), b.machine.Apply(step, uint64(end))
+}
+
+// decide is a whole command that takes one step.
+func (b *Broker) decide(step func(*shard.Shard) (shard.Step, error)) (cluster.Ticket, error) {
+	s := b.enter()
+	defer b.leave()
+	decided, err := step(s)
+	if err != nil {
+		return 0, b.explain(err)
+	}
+	return b.take(decided)
 }
 
 // advance runs an empty command when a hold runs out, or there is a commit that members or readers may be waiting for.
@@ -159,7 +224,7 @@ func (b *Broker) advance(ctx context.Context) {
 		if rang {
 			b.alarm = math.MaxInt64
 		}
-		if b.members == 0 && len(b.readers) == 0 {
+		if b.watching = b.needsWatching(); !b.watching {
 			changed = nil
 		}
 		b.leave()
@@ -176,32 +241,8 @@ func (b *Broker) advance(ctx context.Context) {
 	}
 }
 
-// noteWaiter is called before a member or a reader is added.
-func (b *Broker) noteWaiter() {
-	if b.members == 0 && len(b.readers) == 0 {
-		b.wantWatching.Ring()
-	}
-}
-
-// Append implements cluster.Shard.
-func (b *Broker) Append(ctx context.Context, topicID uint64, queue uint32, packed batch.Batch) (uint64, cluster.Ticket, error) {
-	refused := b.journal.Admit(ctx)
-	s := b.enter()
-	defer b.leave()
-	queueID := shard.QueueID(topicID, queue)
-	offset, repeated, err := s.Place(queueID, packed)
-	if repeated {
-		// Even on a full disk: a refusal would say that it was not stored.
-		return offset, cluster.Ticket(b.journal.Tail()), nil
-	}
-	if err := cmp.Or(b.explain(err), refused); err != nil {
-		return 0, 0, err
-	}
-	end, err := b.journal.Append(journal.Record{Queue: queueID, Batch: packed})
-	if err != nil {
-		return 0, 0, err
-	}
-	return offset, cluster.Ticket(end), s.ApplyBatch(queueID, packed, uint64(end))
+func (b *Broker) needsWatching() bool {
+	return b.members > 0 || len(b.readers) > 0 || b.machine.AwaitsCommit()
 }
 
 // explain allows that, while the shard is behind the catalog, what it lacks may be yet to come.

@@ -1,7 +1,10 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/siltmq/silt/pkg/refusal"
@@ -23,7 +26,8 @@ var errBehind = refusal.StorageFull.Errorf("the server's disk is too full to set
 func (b *Broker) Reset(snapshot *clusterv1.CatalogSnapshot) {
 	b.enter()
 	defer b.leave()
-	for _, topic := range snapshot.GetTopics() {
+	// By id, a topic comes before those that hold its half messages.
+	for _, topic := range slices.SortedFunc(slices.Values(snapshot.GetTopics()), func(x, y *catalog.Topic) int { return cmp.Compare(x.GetId(), y.GetId()) }) {
 		b.follow(&catalog.Change{Change: &clusterv1.CatalogChange_PutTopic{PutTopic: topic}})
 	}
 	for _, group := range snapshot.GetGroups() {
@@ -43,8 +47,16 @@ func (b *Broker) Apply(change *catalog.Change) {
 
 func (b *Broker) follow(change *catalog.Change) {
 	if len(b.behind) > 0 || b.logChange(change) != nil {
+		b.configure(change) // what the shard already has need not wait
 		b.behind = append(b.behind, change)
 		b.wantUpkeep.Ring()
+	}
+}
+
+func (b *Broker) configure(change *catalog.Change) {
+	b.machine.ConfigureTopic(change.GetPutTopic())
+	if err := b.machine.ConfigureGroup(change.GetPutGroup()); err != nil {
+		b.config.Journal.Logger.Error("a group's settings cannot be used", "group", change.GetPutGroup().GetName(), "error", err)
 	}
 }
 
@@ -58,9 +70,10 @@ func (b *Broker) logChange(change *catalog.Change) error {
 	case change.GetDelete() != nil:
 		step = b.machine.Drop(change.GetDelete())
 	}
-	if _, err := b.take(step); err != nil {
+	if _, err := b.take(step); err != nil && !step.IsEmpty() {
 		return err
 	}
+	b.configure(change)
 	if len(step.Discards) > 0 {
 		b.journal.CheckpointWithin(deletionDelay)
 	}
@@ -104,4 +117,17 @@ func (b *Broker) catchUpWithCatalog(ctx context.Context) bool {
 	defer b.leave()
 	b.dropped = b.dropped[len(dropped):]
 	return caughtUp
+}
+
+// reapIdleGroups deletes the groups that the shard says have expired. It names again any that this fails for.
+func (b *Broker) reapIdleGroups(ctx context.Context) {
+	for await(ctx, b.wantReaping, 0) {
+		b.enter()
+		idle := slices.Sorted(maps.Keys(b.idle))
+		clear(b.idle)
+		b.leave()
+		for i := 0; i < len(idle) && ctx.Err() == nil; i++ {
+			_ = b.config.Meta.Delete(ctx, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_GroupId{GroupId: idle[i]}})
+		}
+	}
 }

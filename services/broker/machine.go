@@ -20,8 +20,8 @@ func (m *machine) Restore(state []byte) (err error) {
 }
 
 func (m *machine) Replay(record journal.Record) error {
-	if record.Batch != nil {
-		if err := m.ApplyBatch(record.Queue, record.Batch, 0); err != nil {
+	for _, part := range record.Parts {
+		if err := m.ApplyBatch(part.Queue, part.Batch, 0); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -9,9 +10,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/siltmq/silt/pkg/bell"
+	"github.com/siltmq/silt/pkg/filter"
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
 	"github.com/siltmq/silt/services/internal/cluster"
 	"github.com/siltmq/silt/services/internal/journal"
 )
@@ -19,6 +22,8 @@ import (
 const (
 	// grantBytes is about the most that a member is granted before it is sent, so that one on a slow link hoards little.
 	grantBytes = 4 << 20
+	// longestSearch is how long a poll outstays its wait while its group is looking through messages for it.
+	longestSearch = 5 * time.Second
 )
 
 var errLeft = refusal.Unavailable.Errorf("the consumer has left its group")
@@ -27,7 +32,6 @@ var errLeft = refusal.Unavailable.Errorf("the consumer has left its group")
 type member struct {
 	broker  *Broker
 	state   *shard.Member
-	session bool
 	topicID uint64
 	wake    bell.Bell
 
@@ -35,25 +39,56 @@ type member struct {
 	bytesLimited    bool
 	// usualSize is that of the messages last sent, or zero. The shard counts messages, so credit in bytes goes by it.
 	usualSize int64
+	// voidBelow is that of the last seek that it has heard of.
+	voidBelow uint64
 	closed    bool
 }
 
 // Join implements cluster.Shard.
-func (b *Broker) Join(ctx context.Context, groupID uint64, lease time.Duration, session bool) (cluster.Member, error) {
-	if err := b.catchUp(ctx); err != nil {
+func (b *Broker) Join(ctx context.Context, join cluster.Join) (cluster.Member, error) {
+	wanted, err := filter.Parse(join.Filter.GetTags(), join.Filter.GetSql())
+	if err := cmp.Or(err, b.catchUp(ctx)); err != nil {
 		return nil, err
 	}
+	terms := shard.Terms{
+		Lease: join.Lease, Session: join.Session, Sequential: join.Sequential, Ordered: join.Ordered, HasFilter: join.Filter != nil, Filter: wanted,
+	}
+	m, err := b.join(join.GroupID, terms)
+	if !errors.Is(err, shard.ErrUnsuited) {
+		return m, err
+	}
+	b.regrouping.Lock()
+	defer b.regrouping.Unlock()
+	if m, err = b.join(join.GroupID, terms); !errors.Is(err, shard.ErrUnsuited) {
+		return m, err
+	}
+	settings := &siltv1.GroupSettings{Filter: join.Filter}
+	if join.Ordered {
+		settings.Ordered = &join.Ordered
+	}
+	if _, err := b.config.Meta.UpdateGroup(ctx, join.GroupID, settings); err != nil {
+		return nil, err
+	}
+	return b.join(join.GroupID, terms)
+}
+
+func (b *Broker) join(groupID uint64, terms shard.Terms) (cluster.Member, error) {
 	s := b.enter()
 	defer b.leave()
-	state, err := s.Join(groupID, lease, session)
+	state, err := s.Join(groupID, terms)
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	m := &member{broker: b, state: state, session: session, topicID: state.TopicID(), wake: bell.New(), bytes: math.MaxInt64 / 2}
+	m := &member{broker: b, state: state, topicID: state.TopicID(), voidBelow: state.VoidBelow(), wake: bell.New(), bytes: math.MaxInt64 / 2}
 	state.Owner = m
-	b.noteWaiter()
 	b.members++
 	return m, nil
+}
+
+func (m *member) Saw(serial uint64) {
+	m.broker.journal.Lock()
+	defer m.broker.journal.Unlock()
+	m.state.Serial = serial
 }
 
 func (m *member) Close() { m.end((*shard.Shard).Leave) }
@@ -97,25 +132,29 @@ func (m *member) ask(s *shard.Shard) {
 	s.Want(m.state, uint64(max(want, 0)))
 }
 
-func (m *member) Next(ctx context.Context, wait <-chan struct{}, maxBytes int) ([]*siltv1.Lease, []byte, error) {
+func (m *member) Next(ctx context.Context, wait <-chan struct{}, maxBytes int) (cluster.Delivery, error) {
+	var overtime <-chan time.Time
 	for waiting := true; ; {
-		grants, credit, err := m.grants()
-		if err != nil || len(grants) == 0 && !waiting {
-			return nil, nil, err
-		}
-		if len(grants) > 0 {
-			leases, packed, err := m.read(ctx, grants, int(min(credit, int64(maxBytes))))
-			if !wasRemoved(err) {
-				return leases, packed, err
+		next, err := m.look()
+		switch {
+		case err != nil || next.voidBelow != 0:
+			return cluster.Delivery{VoidBelow: next.voidBelow}, err
+		case len(next.grants) > 0:
+			if delivery, err := m.read(ctx, next, maxBytes); !wasRemoved(err) {
+				return delivery, err
 			}
 			continue
+		case !waiting && !next.searching:
+			return cluster.Delivery{}, nil
 		}
 		select {
 		case <-m.wake:
 		case <-wait:
-			waiting = false
+			waiting, wait, overtime = false, nil, time.After(longestSearch)
+		case <-overtime:
+			return cluster.Delivery{}, nil
 		case <-ctx.Done():
-			return nil, nil, context.Cause(ctx)
+			return cluster.Delivery{}, context.Cause(ctx)
 		}
 	}
 }
@@ -123,41 +162,59 @@ func (m *member) Next(ctx context.Context, wait <-chan struct{}, maxBytes int) (
 // wasRemoved reports whether a read failed because retention or a deletion came first.
 func wasRemoved(err error) bool { return errors.Is(err, refusal.OutOfRange) }
 
-// grants gives what to send next, and the credit in bytes.
-func (m *member) grants() ([]*siltv1.Lease, int64, error) {
+// outlook is what a member has coming.
+type outlook struct {
+	voidBelow uint64
+	grants    []*siltv1.Lease
+	// credit is in bytes.
+	credit    int64
+	tagHashes []uint32
+	searching bool
+}
+
+func (m *member) look() (next outlook, err error) {
 	s := m.broker.enter()
 	defer m.broker.leave()
-	if m.closed {
-		return nil, 0, errLeft
-	} else if m.state.Gone() {
-		return nil, 0, cluster.ErrNoGroup
+	switch {
+	case m.closed:
+		return next, errLeft
+	case m.state.Gone():
+		return next, m.state.Parting()
+	case m.state.Session && m.voidBelow != m.state.VoidBelow():
+		m.voidBelow = m.state.VoidBelow()
+		return outlook{voidBelow: m.voidBelow}, nil
 	}
 	s.PruneGrants(m.state)
-	if m.session || len(m.state.Grants) == 0 {
+	if m.state.Session || len(m.state.Grants) == 0 {
 		m.ask(s)
 		m.broker.carryOut()
 	}
-	m.state.Loading = len(m.state.Grants) > 0
-	return m.state.Grants, m.bytes, nil
+	next = outlook{grants: m.state.Grants, credit: m.bytes, tagHashes: m.state.TagHashes()}
+	if m.state.Loading = len(next.grants) > 0; !m.state.Loading {
+		next.searching, err = m.state.Prospects()
+	}
+	return next, err
 }
 
-// read packs as much of the grants as fits in room, and marks that as sent.
-func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) ([]*siltv1.Lease, []byte, error) {
-	ranges := make([]journal.Range, len(grants))
-	for i, grant := range grants {
-		r := grant.GetRange()
-		ranges[i] = journal.Range{Queue: shard.QueueID(m.topicID, r.GetQueue()), From: r.GetOffset(), To: r.GetOffset() + uint64(r.GetCount())}
+// read packs as much of the grants as fits, and marks that as sent.
+func (m *member) read(ctx context.Context, next outlook, maxBytes int) (cluster.Delivery, error) {
+	ranges := make([]journal.Range, len(next.grants))
+	for i, grant := range next.grants {
+		ranges[i] = rangeOf(m.topicID, grant.GetRange())
 		if grant.GetAttempt() == 1 {
 			ranges[i].Horizon = math.MaxUint64
 		}
+		if grant.GetRange().GetQueue() != catalog.RedriveQueue {
+			ranges[i].Probe.TagHashes = next.tagHashes
+		}
 	}
-	packed, count, err := m.broker.journal.Read(ctx, ranges, room)
+	packed, count, err := m.broker.journal.Read(ctx, ranges, int(min(next.credit, int64(maxBytes))))
 	if err != nil {
-		return nil, nil, err
+		return cluster.Delivery{}, err
 	}
 	var leases []*siltv1.Lease
 	for i := 0; count > 0; i++ {
-		lease := grants[i]
+		lease := next.grants[i]
 		if count < uint64(lease.GetRange().GetCount()) {
 			lease = proto.CloneOf(lease)
 			lease.Range.Count = uint32(count)
@@ -165,7 +222,11 @@ func (m *member) read(ctx context.Context, grants []*siltv1.Lease, room int) ([]
 		leases, count = append(leases, lease), count-uint64(lease.GetRange().GetCount())
 	}
 	m.sent(leases, len(packed))
-	return leases, packed, nil
+	return cluster.Delivery{Leases: leases, Packed: packed}, nil
+}
+
+func rangeOf(topicID uint64, r *siltv1.Range) journal.Range {
+	return journal.Range{Queue: shard.QueueID(topicID, r.GetQueue()), From: r.GetOffset(), To: r.GetOffset() + uint64(r.GetCount())}
 }
 
 func (m *member) sent(leases []*siltv1.Lease, bytes int) {
@@ -178,44 +239,7 @@ func (m *member) sent(leases []*siltv1.Lease, bytes int) {
 		m.state.Sent(lease.GetRange())
 	}
 	m.messages, m.bytes, m.usualSize = m.messages-count, m.bytes-int64(bytes), int64(bytes)/count
-	if m.session {
+	if m.state.Session {
 		m.ask(s)
 	}
-}
-
-// Ack implements cluster.Shard.
-func (b *Broker) Ack(ranges []*siltv1.Range) (cluster.Ticket, error) {
-	s := b.enter()
-	defer b.leave()
-	step, err := s.Ack(ranges)
-	if err != nil {
-		return 0, err
-	}
-	return b.take(step)
-}
-
-// Release implements cluster.Shard.
-func (b *Broker) Release(ranges []*siltv1.Range, retry cluster.Retry) (uint64, cluster.Ticket, error) {
-	return b.changeLeases(func(s *shard.Shard) (uint64, error) { return s.Release(ranges, retry) })
-}
-
-// Extend implements cluster.Shard.
-func (b *Broker) Extend(ranges []*siltv1.Range, length time.Duration) (uint64, cluster.Ticket, error) {
-	return b.changeLeases(func(s *shard.Shard) (uint64, error) { return s.Extend(ranges, length) })
-}
-
-func (b *Broker) changeLeases(change func(*shard.Shard) (uint64, error)) (uint64, cluster.Ticket, error) {
-	lost, err := change(b.enter())
-	b.leave()
-	return lost, cluster.Ticket(b.journal.Tail()), err
-}
-
-// DescribeGroup implements cluster.Shard.
-func (b *Broker) DescribeGroup(ctx context.Context, groupID uint64, group *siltv1.Group) error {
-	if err := b.catchUp(ctx); err != nil {
-		return err
-	}
-	s := b.enter()
-	defer b.leave()
-	return b.explain(s.Describe(groupID, group))
 }

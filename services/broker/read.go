@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
 	"github.com/siltmq/silt/services/internal/cluster"
 	"github.com/siltmq/silt/services/internal/journal"
 )
@@ -23,12 +25,16 @@ func (b *Broker) Queues(ctx context.Context, topicID uint64, watch bool) ([]*sil
 	if err != nil {
 		return nil, nil, b.explain(err)
 	}
-	queues := make([]*siltv1.Queue, len(all))
-	for i, bounds := range all {
-		queues[i] = &siltv1.Queue{StartOffset: bounds.Start.Offset, EndOffset: bounds.End.Offset, Bytes: bounds.End.Bytes - bounds.Start.Bytes}
+	var queues []*siltv1.Queue
+	for _, bounds := range all {
+		if number := shard.QueueNumber(bounds.Queue); number != catalog.RedriveQueue {
+			queues = append(queues, &siltv1.Queue{
+				Number: number, Priority: max(number, catalog.RedriveQueue) - catalog.RedriveQueue,
+				StartOffset: bounds.Start.Offset, EndOffset: bounds.End.Offset, Bytes: bounds.End.Bytes - bounds.Start.Bytes,
+			})
+		}
 	}
 	if watch && b.readers[topicID] == nil {
-		b.noteWaiter()
 		b.readers[topicID] = make(chan struct{})
 	}
 	return queues, b.readers[topicID], nil
@@ -42,31 +48,48 @@ func (b *Broker) bounds(queueID uint64) (shard.Bounds, error) {
 }
 
 // Read implements cluster.Shard.
-func (b *Broker) Read(ctx context.Context, request cluster.Read) ([]byte, uint64, error) {
+func (b *Broker) Read(ctx context.Context, request cluster.Read) (cluster.Page, error) {
 	r := journal.Range{Queue: shard.QueueID(request.TopicID, request.Queue), From: request.From, To: request.To, Horizon: request.Horizon}
-	if err := b.checkReadable(r); err != nil {
-		return nil, r.From, err
+	position, err := b.checkReadable(r)
+	if err != nil {
+		return cluster.Page{Next: r.From}, err
 	}
+	r.To = min(r.To, shard.BlockEnd(r.From))
 	packed, count, err := b.journal.Read(ctx, []journal.Range{r}, request.MaxBytes)
 	if err != nil {
-		if removed := b.checkReadable(r); removed != nil {
-			err = removed
-		}
+		_, removed := b.checkReadable(r)
+		err = cmp.Or(removed, err)
 	}
-	return packed, r.From + count, err
+	return cluster.Page{Packed: packed, Position: position, Next: r.From + count}, err
 }
 
-func (b *Broker) checkReadable(r journal.Range) error {
-	bounds, err := b.bounds(r.Queue)
+// checkReadable gives the position of the range's first message.
+func (b *Broker) checkReadable(r journal.Range) (uint64, error) {
+	s := b.enter()
+	defer b.leave()
+	bounds, err := s.Queue(r.Queue)
 	switch {
 	case err != nil:
-		return err
+		return 0, b.explain(err)
 	case r.From < bounds.Start.Offset:
-		return refusal.OutOfRange.Errorf("offset %d has been removed by retention; the earliest is %d", r.From, bounds.Start.Offset)
+		return 0, refusal.OutOfRange.Errorf("offset %d has been removed by retention; the earliest is %d", r.From, bounds.Start.Offset)
 	case r.From >= r.To || r.To > bounds.End.Offset:
-		return refusal.OutOfRange.Errorf("offsets %d to %d are not all in the queue, which ends at %d", r.From, r.To, bounds.End.Offset)
+		return 0, refusal.OutOfRange.Errorf("offsets %d to %d are not all in the queue, which ends at %d", r.From, r.To, bounds.End.Offset)
 	}
-	return nil
+	return s.Position(r.Queue, r.From), nil
+}
+
+// load reads some of the messages that the shard has asked for, into a buffer from bufpool.
+func (b *Broker) load(ctx context.Context, load *shard.Load) ([]byte, error) {
+	if err := b.journal.Admit(ctx); err != nil { // they are all to be stored again
+		return nil, err
+	}
+	ranges := make([]journal.Range, len(load.Runs))
+	for i, r := range load.Runs {
+		ranges[i] = journal.Range{Queue: load.Queue, From: r[0], To: r[1], Horizon: load.Runs[len(ranges)-1][1]}
+	}
+	packed, _, err := b.journal.Read(ctx, ranges, jobBytes)
+	return packed, err
 }
 
 // OffsetAt implements cluster.Shard.

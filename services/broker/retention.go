@@ -38,6 +38,8 @@ func (b *Broker) retain(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		topics := catalog.Look(b.config.View, (*catalog.State).AllTopics)
+		b.enter().ForgetOldIDs()
+		b.leave()
 		var cuts []shard.Cut
 		for some := range slices.Chunk(topics, topicsPerLock) {
 			s := b.enter()

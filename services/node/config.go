@@ -45,7 +45,8 @@ type Config struct {
 	Profiling bool
 	Logger    *slog.Logger
 
-	// Disk and Store, if set, stand in for the real disk and for Bucket.
+	// Disk, Store and Wall, if set, stand in for the real disk, for Bucket and for the shard's wall clock.
+	Wall  func() time.Time
 	Disk  vfs.FS
 	Store bucket.Bucket
 }

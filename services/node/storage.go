@@ -89,7 +89,7 @@ func (s *storage) openServices(ctx context.Context, config Config, journalAt fun
 	shardJournal := journalAt(shardPath)
 	shardJournal.Companions = []journal.Config{journalAt(metaPath)}
 	shardJournal.StoreID, shardJournal.MustExist = s.meta.Journal().StoreID(), s.meta.Shards() > 0
-	s.broker, err = broker.Open(ctx, broker.Config{Journal: shardJournal, Meta: s.meta, View: &s.view, Buffered: config.Durability == DurabilityBuffered})
+	s.broker, err = broker.Open(ctx, broker.Config{Journal: shardJournal, Meta: s.meta, View: &s.view, Buffered: config.Durability == DurabilityBuffered, Wall: config.Wall})
 	if err != nil {
 		return err
 	}

@@ -1795,10 +1795,11 @@ func (x *Subscription) GetSequential() bool {
 }
 
 type ReceiveStreamResponse struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Messages  []*StoredMessage       `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	Leases    []*Lease               `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
-	Confirmed uint64                 `protobuf:"varint,3,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Messages []*StoredMessage       `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	// As in ReceiveResponse. On a sequential stream they come with plain messages too.
+	Leases    []*Lease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	Confirmed uint64   `protobuf:"varint,3,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// The lease in force. Set in the first response, which says that the member has joined.
 	Lease *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
 	// The group was moved by a seek. Leases with lower ids are void: drop their messages.

@@ -2,134 +2,134 @@ package shard
 
 import (
 	"container/list"
+	"time"
 
+	"github.com/siltmq/silt/pkg/filter"
 	"github.com/siltmq/silt/pkg/refusal"
-	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
-	siltv1 "github.com/siltmq/silt/proto/silt/v1"
-	"github.com/siltmq/silt/services/internal/cluster"
+	"github.com/siltmq/silt/services/internal/catalog"
 )
 
+// idleReminder is how often the driver is told again of a group that it has yet to delete.
+const idleReminder = int64(time.Second)
+
 type group struct {
-	id      uint64
-	topic   *topic
-	cursors []cursor
+	// rank is the group's alarm, in steady time.
+	rank
+	id    uint64
+	topic *topic
+	// entry is nil until the group is configured, and once it is dropped. It then does nothing.
+	entry  *catalog.Group
+	filter *filter.Filter
+	// cursors match the topic's queues.
+	cursors []*cursor
 	// hungry holds the members that want messages, in the order of their turns.
 	members, hungry list.List
-	// turn is the queue to take from next.
-	turn    int
+	// turn is the cursor to take from next.
+	turn int
+	// voidBelow is the first lease id after the last seek.
+	voidBelow uint64
+	idleSince int64
+
 	stirred bool
+	// expired says that it has been idle for too long, and takes no more members.
+	expired bool
+	// overflowing says that it is over the length limit, but has to look at messages before it can drop them.
+	overflowing bool
+	// searching says that it is looking for messages to deliver.
+	searching bool
 }
 
-// cursor is a group's progress in one queue. Below next, whatever is in neither held nor ready is acked.
-type cursor struct {
-	group  *group
-	number uint32
-	next   uint64
-	// held messages are leased, or wait for a retry.
-	held, ready runs
-	// suspectBelow is the queue's end at the last crash, before which a lease may have gone unrecorded.
-	suspectBelow uint64
-}
-
-func (c *cursor) queue() *queue { return &c.group.topic.queues[c.number] }
-
-// ackedBelow gives the oldest message that the group still needs.
-func (c *cursor) ackedBelow() uint64 {
-	floor := c.next
-	for _, set := range []*runs{&c.held, &c.ready} {
-		if oldest, ok := set.min(); ok {
-			floor = min(floor, oldest.first)
-		}
+// ConfigureTopic gives a declared topic its settings.
+func (s *Shard) ConfigureTopic(entry *catalog.Topic) {
+	t := s.topics[entry.GetId()]
+	if t == nil {
+		return
 	}
-	return floor
+	for i := 0; t.entry.GetTtl() != entry.GetTtl() && i < len(t.groups); i++ {
+		s.examineAllAgain(t.groups[i])
+	}
+	t.entry = entry
+	s.stirAll(t)
 }
 
-func (s *Shard) cursor(groupID uint64, queue uint32) *cursor {
-	if g := s.groups[groupID]; g != nil && int(queue) < len(g.cursors) {
-		return &g.cursors[queue]
-	}
-	return nil
-}
-
-// take removes the unacked messages of [first, end) from whatever state they are in, and returns them.
-func (s *Shard) take(c *cursor, first, end uint64) []run {
-	taken := append(s.cutHeld(c, first, end, nil), c.ready.cut(first, end, nil)...)
-	if end > c.next {
-		if first > c.next {
-			// Only a lost lease record leaves such a gap.
-			c.ready.add(run{first: c.next, end: first})
-		}
-		taken, c.next = append(taken, run{first: max(first, c.next), end: end}), end
-	}
-	return taken
-}
-
-// settle acks messages. That may bring the group back under its limits, so it is stirred.
-func (s *Shard) settle(c *cursor, first, end uint64) {
-	s.take(c, first, end)
-	s.stir(c.group)
-}
-
-// cursorOf checks a range that came from a client.
-func (s *Shard) cursorOf(r *siltv1.Range) (*cursor, error) {
-	if s.groups[r.GetGroupId()] == nil {
-		return nil, cluster.ErrNoGroup
-	}
-	c := s.cursor(r.GetGroupId(), r.GetQueue())
-	if c == nil || r.GetCount() == 0 || r.GetOffset() >= c.queue().durable.Offset || c.queue().durable.Offset-r.GetOffset() < uint64(r.GetCount()) {
-		return nil, refusal.Invalid.Errorf("the range at offset %d with count %d is not within queue %d", r.GetOffset(), r.GetCount(), r.GetQueue())
-	}
-	return c, nil
-}
-
-// Ack decides to settle messages for good, whoever holds them.
-func (s *Shard) Ack(ranges []*siltv1.Range) (Step, error) {
-	note := &clusterv1.ShardNote{}
-	var last *clusterv1.Run
-	for _, r := range ranges {
-		if _, err := s.cursorOf(r); err != nil {
-			return Step{}, err
-		}
-		if last != nil && last.GetGroupId() == r.GetGroupId() && last.GetQueue() == r.GetQueue() && last.GetOffset()+last.GetCount() == r.GetOffset() {
-			last.Count += uint64(r.GetCount())
-			continue
-		}
-		last = &clusterv1.Run{GroupId: r.GetGroupId(), Queue: r.GetQueue(), Offset: r.GetOffset(), Count: uint64(r.GetCount())}
-		note.Acks = append(note.Acks, last)
-	}
-	if last == nil {
-		return Step{}, nil
-	}
-	return Step{Note: note}, nil
-}
-
-// Describe fills in a group's lag, leases, members and position.
-func (s *Shard) Describe(groupID uint64, described *siltv1.Group) error {
-	g := s.groups[groupID]
+// ConfigureGroup gives a declared group its settings. Members that came with another filter or order are put out.
+func (s *Shard) ConfigureGroup(entry *catalog.Group) error {
+	g := s.groups[entry.GetId()]
 	if g == nil {
-		return cluster.ErrNoGroup
+		return nil
 	}
-	ready, fresh := g.available()
-	described.Members, described.Deliverable = uint32(g.members.Len()), ready+fresh
-	for element := g.members.Front(); element != nil; element = element.Next() {
-		if m, _ := element.Value.(*Member); m.Loading {
-			for _, grant := range m.Grants {
-				described.Deliverable += uint64(grant.GetRange().GetCount())
-			}
+	parsed, err := filter.Parse(entry.GetFilterTags(), entry.GetFilterSql())
+	if err != nil {
+		return err
+	}
+	if !parsed.Equal(g.filter) {
+		g.filter = parsed
+		s.examineAllAgain(g)
+	}
+	if g.entry.GetIdleExpiry() != entry.GetIdleExpiry() {
+		g.idleSince, g.expired = s.now.Steady, false
+	}
+	g.entry = entry
+	for element := g.members.Front(); element != nil; {
+		m, _ := element.Value.(*Member)
+		if element = element.Next(); !g.suits(m.Terms) {
+			s.evict(m, refusal.Conflict.Errorf("the group has been changed: it now %s", g.selection()))
 		}
 	}
-	for i := range g.cursors {
-		c := &g.cursors[i]
-		described.Lag += c.held.messages + c.ready.messages + c.fresh()
-		described.AckedBelow = append(described.AckedBelow, c.ackedBelow())
-		for _, held := range c.held.overlapping(0, c.next) {
-			if held.hold.leaseID != 0 {
-				described.Leased += held.count()
-			}
-		}
-	}
+	s.stir(g)
 	return nil
 }
 
-// fresh counts the durable messages that have never been delivered.
-func (c *cursor) fresh() uint64 { return max(c.queue().durable.Offset, c.next) - c.next }
+// isChecks reports whether the group's messages are half messages, its deliveries check-backs, and its acks decisions.
+func (g *group) isChecks() bool { return g.topic.parent != nil }
+
+func (s *Shard) stir(g *group) {
+	if !g.stirred {
+		g.stirred, s.stirred = true, append(s.stirred, g)
+	}
+}
+
+func (s *Shard) stirAll(t *topic) {
+	for _, g := range t.groups {
+		s.stir(g)
+	}
+}
+
+// wakeBy has the group served again no later than a steady time.
+func (s *Shard) wakeBy(g *group, at int64) {
+	if g.number == 0 || at < g.at {
+		s.alarms.set(g, at)
+	}
+}
+
+// serve does whatever a stirred group can do now.
+func (s *Shard) serve(g *group) {
+	if g.entry == nil {
+		g.stirred = false
+		return
+	}
+	for _, c := range g.cursors {
+		s.review(c)
+		s.expire(c)
+		c.refreshLines()
+	}
+	if !g.entry.GetPaused() {
+		s.share(g)
+	}
+	g.stirred = false
+	s.dropOverflow(g)
+	s.planScans(g)
+	s.expireIfIdle(g)
+}
+
+func (s *Shard) expireIfIdle(g *group) {
+	life := g.entry.GetIdleExpiry()
+	if life == 0 || g.members.Len() > 0 {
+		return
+	}
+	if s.now.Steady-g.idleSince >= life {
+		g.expired, g.idleSince = true, s.now.Steady-life+idleReminder
+		s.effects.Idle = append(s.effects.Idle, g.id)
+	}
+	s.wakeBy(g, g.idleSince+min(life, never-g.idleSince-1))
+}

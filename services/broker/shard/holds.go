@@ -1,115 +1,108 @@
 package shard
 
 import (
-	"container/heap"
 	"container/list"
-	"time"
 
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
-	"github.com/siltmq/silt/services/internal/cluster"
 )
 
-const (
-	firstBackoff = time.Second
-	lastBackoff  = 10 * time.Minute
-)
-
-// terms say how messages are held: leased if there is a lease id, else waiting if there is a length, else not at all.
+// terms say how messages are held: leased if there is a lease id, given up if there is a cause,
+// waiting if there is a length, else not at all.
 type terms struct {
 	leaseID uint64
 	length  int64
 	// until is on the wall clock, for a restart.
 	until int64
 	// session leases end with their member, which is nil after a restart.
-	session bool
 	member  *Member
+	session bool
+	// ordered leases block their keys. An alone lease was all that its member had.
+	ordered, alone bool
+
+	// What is given up is on its way to the dead letters if it is doomed, and else stuck.
+	doomed bool
+	cause  siltv1.Cause
+	error  string
 }
 
-// hold keeps some runs of one cursor, all within [first, end), from being delivered until its deadline.
+func (t *terms) isStuck() bool { return t.cause != 0 && !t.doomed }
+
+// hold keeps some runs of one cursor, all within [first, end), from being delivered.
 type hold struct {
 	terms
+	// rank is the deadline, in steady time. What is given up has none.
+	rank
 	cursor     *cursor
 	first, end uint64
 	remaining  uint64
-	deadline   int64
-
-	heapIndex int
-	element   *list.Element
+	// element is in the member's holds, or the shard's doomed.
+	element *list.Element
 }
 
-type holdHeap []*hold
+func (h *hold) has(candidate state) bool { return candidate.hold == h }
 
-func (h holdHeap) Len() int           { return len(h) }
-func (h holdHeap) Less(i, j int) bool { return h[i].deadline < h[j].deadline }
-
-func (h holdHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].heapIndex, h[j].heapIndex = i, j
-}
-
-func (h *holdHeap) Push(value any) {
-	added, _ := value.(*hold)
-	added.heapIndex, *h = len(*h), append(*h, added)
-}
-
-func (h *holdHeap) Pop() any {
-	last := len(*h) - 1
-	removed := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return removed
-}
-
-// NextDeadline gives the steady time at which Advance next has something to do.
-func (s *Shard) NextDeadline() (int64, bool) {
-	if len(s.holds) == 0 {
-		return 0, false
-	}
-	return s.holds[0].deadline, true
-}
-
-func (s *Shard) cutHeld(c *cursor, first, end uint64, match func(run) bool) []run {
-	parts := c.held.cut(first, end, match)
-	for _, part := range parts {
-		h := part.hold
-		if h.remaining -= part.count(); h.remaining == 0 {
-			heap.Remove(&s.holds, h.heapIndex)
-			if h.member != nil {
-				h.member.holds.Remove(h.element)
-			}
+func (s *Shard) cutHeld(dst []run, c *cursor, first, end uint64, match func(state) bool) []run {
+	parts := c.held.cut(dst, first, end, match)
+	for _, part := range parts[len(dst):] {
+		h := part.state.hold
+		c.countHeld(part, -1)
+		if h.member != nil {
+			h.member.lose(h, part.count())
+		}
+		if h.remaining -= part.count(); h.remaining > 0 {
+			continue
+		}
+		if s.holds.remove(h); h.member != nil {
+			h.member.holds.Remove(h.element)
+		} else if h.doomed {
+			s.doomed.Remove(h.element)
 		}
 	}
 	return parts
 }
 
-// put gives a state to messages that have none.
-func (s *Shard) put(c *cursor, r run, t terms) {
-	if r.hold = nil; t.length == 0 {
-		c.ready.add(r)
+// put gives a state to messages that are in no set.
+func (s *Shard) put(c *cursor, r run, t terms) *hold {
+	if t.leaseID == 0 {
 		s.stir(c.group)
-		return
+		c.watchExpiry(r)
 	}
-	r.hold = &hold{terms: t, cursor: c, first: r.first, end: r.end, remaining: r.count(), deadline: s.now.Steady + t.length}
-	heap.Push(&s.holds, r.hold)
-	if t.member != nil {
-		r.hold.element = t.member.holds.PushBack(r.hold)
+	if r.state.hold = nil; t.length == 0 && t.cause == 0 {
+		c.putBack(r)
+		return nil
 	}
-	c.held.add(r)
+	h := &hold{terms: t, cursor: c, first: r.first, end: r.end, remaining: r.count()}
+	switch {
+	case t.doomed:
+		h.element, s.effects.Doomed = s.doomed.PushBack(h), true
+	case t.member != nil:
+		h.element = t.member.holds.PushBack(h)
+		t.member.holding += r.count()
+	}
+	if t.length > 0 {
+		s.holds.set(h, s.now.Steady+t.length)
+	}
+	r.state.hold = h
+	c.held.insert(r)
+	c.countHeld(r, 1)
+	return h
 }
 
 // putAndLog is put for a live command.
-func (s *Shard) putAndLog(c *cursor, r run, t terms) {
+func (s *Shard) putAndLog(c *cursor, r run, t terms) *hold {
 	if t.length > 0 {
 		t.until = s.now.Wall + t.length
 	}
-	s.put(c, r, t)
-	s.effects.Holds = append(s.effects.Holds, c.record(r, t))
+	s.unlogged.holds = append(s.unlogged.holds, c.record(r, t))
+	return s.put(c, r, t)
 }
 
 func (c *cursor) record(r run, t terms) *clusterv1.Hold {
 	return &clusterv1.Hold{
-		Run:      &clusterv1.Run{GroupId: c.group.id, Queue: c.number, Offset: r.first, Count: r.count()},
-		Attempts: r.attempts, LeaseId: t.leaseID, Length: t.length, Until: t.until, Session: t.session,
+		Run: c.name(r.first, r.end), Attempts: r.state.attempts, Excused: r.state.excused, Lost: r.state.lost,
+		LeaseId: t.leaseID, Length: t.length, Until: t.until, Session: t.session, Ordered: t.ordered,
+		Cause: t.cause, Error: t.error, Doomed: t.doomed,
 	}
 }
 
@@ -117,72 +110,34 @@ func (c *cursor) record(r run, t terms) *clusterv1.Hold {
 func (s *Shard) applyHold(record *clusterv1.Hold) {
 	named := record.GetRun()
 	if c := s.cursor(named.GetGroupId(), named.GetQueue()); c != nil {
-		for _, part := range s.take(c, named.GetOffset(), named.GetOffset()+named.GetCount()) {
+		for _, part := range s.take(nil, c, named.GetOffset(), named.GetOffset()+named.GetCount()) {
 			s.putRecorded(c, part, record)
 		}
 	}
 }
 
 func (s *Shard) putRecorded(c *cursor, r run, record *clusterv1.Hold) {
-	r.attempts, s.lastLeaseID = record.GetAttempts(), max(s.lastLeaseID, record.GetLeaseId())
-	s.put(c, r, terms{leaseID: record.GetLeaseId(), length: record.GetLength(), until: record.GetUntil(), session: record.GetSession()})
+	r.state = state{attempts: record.GetAttempts(), excused: record.GetExcused(), lost: record.GetLost()}
+	s.lastLeaseID = max(s.lastLeaseID, record.GetLeaseId())
+	s.put(c, r, terms{
+		leaseID: record.GetLeaseId(), length: record.GetLength(), until: record.GetUntil(), session: record.GetSession(),
+		ordered: record.GetOrdered(), cause: record.GetCause(), error: record.GetError(), doomed: record.GetDoomed(),
+	})
 }
 
-// endHold makes a hold's messages ready. It needs no record: a restart comes to the same result.
+// endHold ends a wait, or a lease whose holder has said nothing.
 func (s *Shard) endHold(h *hold) {
-	for _, part := range s.cutHeld(h.cursor, h.first, h.end, func(r run) bool { return r.hold == h }) {
-		s.put(h.cursor, part, terms{})
+	for _, part := range s.cutHeld(nil, h.cursor, h.first, h.end, h.has) {
+		if h.leaseID != 0 {
+			s.takeBackLost(h.cursor, part)
+		} else {
+			s.put(h.cursor, part, terms{})
+		}
 	}
 }
 
 func (s *Shard) expireHolds() {
-	for len(s.holds) > 0 && s.holds[0].deadline <= s.now.Steady {
+	for s.holds.lowest() <= s.now.Steady {
 		s.endHold(s.holds[0])
 	}
-}
-
-// Release gives leased messages back. It returns how many were no longer under the lease named.
-func (s *Shard) Release(ranges []*siltv1.Range, retry cluster.Retry) (lost uint64, err error) {
-	return s.changeLeased(ranges, func(c *cursor, part run) {
-		delay := retry.Delay
-		if retry.Backoff {
-			delay = min(firstBackoff<<min(part.attempts-1, 16), lastBackoff)
-		}
-		if retry.Unseen {
-			part.attempts--
-		}
-		s.putAndLog(c, part, terms{length: int64(delay)})
-	})
-}
-
-// Extend restarts leases, with a new length unless that is zero. It returns how many messages were no longer under them.
-func (s *Shard) Extend(ranges []*siltv1.Range, length time.Duration) (lost uint64, err error) {
-	return s.changeLeased(ranges, func(c *cursor, part run) {
-		extended := part.hold.terms
-		if length > 0 {
-			extended.length = int64(length)
-		}
-		s.putAndLog(c, part, extended)
-	})
-}
-
-func (s *Shard) changeLeased(ranges []*siltv1.Range, change func(*cursor, run)) (lost uint64, err error) {
-	for _, r := range ranges {
-		if _, err := s.cursorOf(r); err != nil {
-			return 0, err
-		}
-	}
-	for _, r := range ranges {
-		c := s.cursor(r.GetGroupId(), r.GetQueue())
-		lost += uint64(r.GetCount())
-		for _, part := range s.cutHeld(c, r.GetOffset(), r.GetOffset()+uint64(r.GetCount()), leasedAs(r)) {
-			lost -= part.count()
-			change(c, part)
-		}
-	}
-	return lost, nil
-}
-
-func leasedAs(r *siltv1.Range) func(run) bool {
-	return func(held run) bool { return held.hold.leaseID == r.GetLeaseId() && r.GetLeaseId() != 0 }
 }

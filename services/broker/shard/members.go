@@ -1,46 +1,97 @@
 package shard
 
 import (
+	"cmp"
 	"container/list"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/siltmq/silt/pkg/filter"
+	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/cluster"
 )
 
-// A group that has this many unacked deliveries, or this many separate runs of
-// them, gets no new messages until it acks some. That bounds its memory.
-const (
-	MaxUnacked     = 1 << 20
-	MaxUnackedRuns = 1 << 17
-)
+// ErrUnsuited refuses a member that could join if the group's filter or order were changed first, which no member stands in the way of.
+var ErrUnsuited = refusal.Conflict.Errorf("the group's filter or order is being changed by another consumer")
+
+// Terms are what a member asks of its group.
+type Terms struct {
+	Lease time.Duration
+	// A session's leases end when it leaves; any other member is granted messages only once.
+	Session bool
+	// Sequential members handle messages one at a time, in order.
+	Sequential bool
+	// Ordered, and Filter if HasFilter, must be the group's.
+	Ordered, HasFilter bool
+	Filter             *filter.Filter
+}
 
 // Member is one consumer of a group.
 type Member struct {
+	Terms
 	// Grants are leases that the driver has yet to deliver, oldest first. They are replaced, never changed.
 	Grants []*siltv1.Lease
 	// Loading says that the driver is reading the grants' messages.
 	Loading bool
-	// Owner is the driver's.
-	Owner any
+	// Serial goes into the leases. Owner is the driver's.
+	Serial uint64
+	Owner  any
 
-	// group is nil once the member has left.
+	// group is nil once the member has left, and parting may then say why.
 	group   *group
-	lease   int64
-	session bool
+	parting error
 	want    uint64
-	holds   list.List
+	// holds are a session's leases. Holding counts their messages, or those granted to a poll.
+	holds       list.List
+	holding     uint64
+	lastLeaseID uint64
+	// trust is how many messages it may hold while it is trying some that may kill it. It grows as it survives.
+	trust  uint64
+	trying bool
+	// disturbed says that something may have become of its grants.
+	disturbed bool
 	// place is its element in the group's members, and turn in the hungry.
 	place, turn *list.Element
 }
 
-// Gone reports whether the member has left, or lost its group.
+// Gone reports whether the member has left, or been put out.
 func (m *Member) Gone() bool { return m.group == nil }
+
+// Parting says why a member that is gone was put out.
+func (m *Member) Parting() error { return cmp.Or(m.parting, cluster.ErrNoGroup) }
 
 // TopicID gives the topic of a member that is not gone.
 func (m *Member) TopicID() uint64 { return m.group.topic.id }
+
+// VoidBelow gives the first lease id after the last seek, for a member that is not gone.
+func (m *Member) VoidBelow() uint64 { return m.group.voidBelow }
+
+// TagHashes gives the tags of which every message for a member that is not gone has one, if there are such.
+func (m *Member) TagHashes() []uint32 { return m.group.filter.TagHashes() }
+
+// Prospects says whether the group of a member that is not gone is looking for messages, and why that last failed.
+func (m *Member) Prospects() (searching bool, failure error) {
+	for _, c := range m.group.cursors {
+		if c.sifting != nil && c.sifting.failure != nil {
+			return false, c.sifting.failure
+		}
+	}
+	return m.group.searching, nil
+}
+
+func (m *Member) trustWith(survived uint64) {
+	if m != nil {
+		m.trust += survived
+	}
+}
+
+// lose accounts for messages that leave one of a session's leases.
+func (m *Member) lose(h *hold, count uint64) {
+	m.holding -= count
+	m.disturbed = m.disturbed || len(m.Grants) > 0 && h.leaseID >= m.Grants[0].GetRange().GetLeaseId()
+}
 
 // Sent takes the first messages of the first grant out of the grants, unless they have been returned meanwhile.
 func (m *Member) Sent(sent *siltv1.Range) {
@@ -49,20 +100,44 @@ func (m *Member) Sent(sent *siltv1.Range) {
 	}
 	first := m.Grants[0]
 	if m.Grants = m.Grants[1:]; first.GetRange().GetCount() > sent.GetCount() {
-		rest := proto.CloneOf(first)
-		rest.Range.Offset += uint64(sent.GetCount())
-		rest.Range.Count -= sent.GetCount()
-		m.Grants = append([]*siltv1.Lease{rest}, m.Grants...)
+		m.Grants = append([]*siltv1.Lease{narrow(first, sent.GetOffset()+uint64(sent.GetCount()), endOf(first.GetRange()))}, m.Grants...)
 	}
 }
 
-// Join adds a member. A session's leases end when it leaves; any other member is granted messages only once.
-func (s *Shard) Join(groupID uint64, lease time.Duration, session bool) (*Member, error) {
-	g := s.groups[groupID]
-	if g == nil {
-		return nil, cluster.ErrNoGroup
+// narrow gives a part of a lease.
+func narrow(whole *siltv1.Lease, first, end uint64) *siltv1.Lease {
+	part := proto.CloneOf(whole)
+	part.Position += first - whole.GetRange().GetOffset()
+	part.Range.Offset, part.Range.Count = first, uint32(end-first)
+	return part
+}
+
+func (g *group) suits(t Terms) bool {
+	return (!t.HasFilter || t.Filter.Equal(g.filter)) && (!t.Ordered || g.entry.GetOrdered())
+}
+
+func (g *group) selection() string {
+	if g.entry.GetOrdered() {
+		return "is ordered, and has " + g.filter.String()
 	}
-	m := &Member{group: g, lease: int64(lease), session: session}
+	return "is not ordered, and has " + g.filter.String()
+}
+
+// Join adds a member.
+func (s *Shard) Join(groupID uint64, terms Terms) (*Member, error) {
+	g := s.groups[groupID]
+	switch {
+	case g == nil:
+		return nil, cluster.ErrNoGroup
+	case g.expired:
+		return nil, refusal.Unavailable.Errorf("the group has been idle for too long and is being deleted; try again")
+	case !g.suits(terms) && g.members.Len() == 0:
+		return nil, ErrUnsuited
+	case !g.suits(terms):
+		return nil, refusal.Conflict.Errorf("the group %s, which cannot change while it has members (now %d); ask for the same, stop them first, or use another group",
+			g.selection(), g.members.Len())
+	}
+	m := &Member{Terms: terms, group: g, trust: 1}
 	m.place = g.members.PushBack(m)
 	return m, nil
 }
@@ -71,6 +146,9 @@ func (s *Shard) Join(groupID uint64, lease time.Duration, session bool) (*Member
 func (s *Shard) Want(m *Member, count uint64) {
 	if m.Gone() {
 		return
+	}
+	if !m.Session && len(m.Grants) == 0 {
+		m.holding = 0
 	}
 	switch m.want = count; {
 	case count > 0 && m.turn == nil:
@@ -93,17 +171,23 @@ func (s *Shard) Leave(m *Member) {
 		h, _ := element.Value.(*hold)
 		s.endHold(h)
 	}
-	m.group.members.Remove(m.place)
-	m.group = nil
+	g := m.group
+	g.members.Remove(m.place)
+	g.idleSince, m.group = s.now.Steady, nil
+	s.stir(g)
+}
+
+func (s *Shard) evict(m *Member, why error) {
+	s.Leave(m)
+	m.parting, s.effects.Woken = why, append(s.effects.Woken, m)
 }
 
 // Resign is Leave for a session whose handlers saw nothing of what it still holds.
 func (s *Shard) Resign(m *Member) {
 	for element := m.holds.Front(); element != nil && !m.Gone(); element = m.holds.Front() {
 		h, _ := element.Value.(*hold)
-		for _, part := range s.cutHeld(h.cursor, h.first, h.end, func(r run) bool { return r.hold == h }) {
-			part.attempts--
-			s.putAndLog(h.cursor, part, terms{})
+		for _, part := range s.cutHeld(nil, h.cursor, h.first, h.end, h.has) {
+			s.release(h.cursor, part, cluster.Retry{Unseen: true})
 		}
 	}
 	s.Leave(m)
@@ -119,128 +203,37 @@ func (s *Shard) ReturnGrants(m *Member) {
 
 // PruneGrants takes out of a member's grants the messages that have been acked, removed or leased to another since.
 func (s *Shard) PruneGrants(m *Member) {
+	if m.Session && !m.disturbed {
+		return
+	}
 	var kept []*siltv1.Lease
+	inOrder := true
 	for _, grant := range m.Grants {
 		r := grant.GetRange()
-		first, end := r.GetOffset(), r.GetOffset()+uint64(r.GetCount())
-		c := &m.group.cursors[r.GetQueue()]
-		for _, held := range c.held.overlapping(first, end) {
-			if leasedAs(r)(held) {
-				held.first, held.end = max(held.first, first), min(held.end, end)
-				kept = append(kept, c.lease(held, r.GetLeaseId()))
+		missing := uint64(r.GetCount())
+		for _, held := range s.cursor(r.GetGroupId(), r.GetQueue()).held.overlapping(nil, r.GetOffset(), endOf(r)) {
+			if held = held.within(r.GetOffset(), endOf(r)); held.state.hold.leaseID != r.GetLeaseId() {
+				continue
 			}
-		}
-	}
-	m.Grants = kept
-}
-
-func (c *cursor) lease(r run, id uint64) *siltv1.Lease {
-	return &siltv1.Lease{
-		Range:   &siltv1.Range{GroupId: c.group.id, LeaseId: id, Queue: c.number, Offset: r.first, Count: uint32(r.count())},
-		Attempt: r.attempts, Redelivered: r.attempts > 1 || r.first < c.suspectBelow,
-	}
-}
-
-func (s *Shard) stir(g *group) {
-	if !g.stirred && g.hungry.Len() > 0 {
-		g.stirred, s.stirred = true, append(s.stirred, g)
-	}
-}
-
-// dispatch shares each stirred group's messages evenly among its hungry members, taking turns.
-func (s *Shard) dispatch() {
-	for _, g := range s.stirred {
-		ready, fresh := g.available()
-		for sharers := 0; ready+fresh > 0 && g.hungry.Len() > 0; sharers-- {
-			if sharers == 0 {
-				sharers = g.hungry.Len()
-			}
-			m, _ := g.hungry.Front().Value.(*Member)
-			count := min(m.want, (ready+fresh+uint64(sharers)-1)/uint64(sharers))
-			again := min(count, ready)
-			s.grant(m, again, (*cursor).takeReady)
-			s.grant(m, count-again, (*cursor).takeFresh)
-			ready, fresh = ready-again, fresh-(count-again)
-			s.effects.Woken = append(s.effects.Woken, m)
-			if m.want -= count; m.want == 0 || !m.session {
-				s.Want(m, 0)
+			if missing -= held.count(); held.count() == uint64(r.GetCount()) {
+				kept = append(kept, grant)
 			} else {
-				g.hungry.MoveToBack(m.turn)
+				kept = append(kept, narrow(grant, held.first, held.end))
 			}
 		}
-		g.stirred = false
+		inOrder = inOrder && (missing == 0 || !grant.GetOrdered())
 	}
-	clear(s.stirred)
-	s.stirred = s.stirred[:0]
-}
-
-// available counts the messages that can be delivered again, and for the first time.
-func (g *group) available() (ready, fresh uint64) {
-	var unacked uint64
-	var unackedRuns int
-	for i := range g.cursors {
-		c := &g.cursors[i]
-		ready, fresh = ready+c.ready.messages, fresh+c.fresh()
-		unacked, unackedRuns = unacked+c.held.messages+c.ready.messages, unackedRuns+c.held.len()+c.ready.len()
+	if m.Grants = kept; !inOrder {
+		s.ReturnGrants(m) // the rest could overtake what is missing
 	}
-	if unacked >= MaxUnacked || unackedRuns >= MaxUnackedRuns {
-		return ready, 0
-	}
-	return ready, min(fresh, MaxUnacked-unacked)
-}
-
-// grant leases count messages, which must be there, taking them from the queues in turn.
-func (s *Shard) grant(m *Member, count uint64, take func(*cursor, uint64) run) {
-	g := m.group
-	for count > 0 {
-		c := &g.cursors[g.turn]
-		taken := take(c, count)
-		// A queue keeps its turn while it has more, so that its scattered messages are read together.
-		if taken.count() == 0 || taken.count() == count {
-			g.turn = (g.turn + 1) % len(g.cursors)
-		}
-		if taken.count() == 0 {
-			continue
-		}
-		taken.attempts++
-		s.lastLeaseID++
-		leased := terms{leaseID: s.lastLeaseID, length: m.lease, session: m.session}
-		if m.session {
-			leased.member = m
-		}
-		s.putAndLog(c, taken, leased)
-		m.Grants = append(m.Grants, c.lease(taken, leased.leaseID))
-		count -= taken.count()
-	}
-}
-
-func (c *cursor) takeReady(most uint64) run {
-	oldest, ok := c.ready.min()
-	if !ok {
-		return run{}
-	}
-	return c.ready.cut(oldest.first, c.stopAtSuspects(oldest.first, oldest.first+min(most, oldest.count())), nil)[0]
-}
-
-func (c *cursor) takeFresh(most uint64) run {
-	taken := run{first: c.next, end: c.stopAtSuspects(c.next, c.next+min(most, c.fresh()))}
-	c.next = taken.end
-	return taken
-}
-
-// stopAtSuspects keeps one lease from mixing messages that may have been delivered with ones that have not.
-func (c *cursor) stopAtSuspects(first, end uint64) uint64 {
-	if first < c.suspectBelow {
-		return min(end, c.suspectBelow)
-	}
-	return end
+	m.disturbed = false
 }
 
 // UsualSize estimates the packed size of the messages that a member will get.
 func (s *Shard) UsualSize(m *Member) int64 {
 	var bytes, count uint64
 	for i := 0; !m.Gone() && i < len(m.group.topic.queues); i++ {
-		q := &m.group.topic.queues[i]
+		q := m.group.topic.queues[i]
 		bytes, count = bytes+q.end.Bytes-q.start.Bytes, count+q.end.Offset-q.start.Offset
 	}
 	return int64(max(bytes/max(count, 1), 1))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/refusal"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
 
 const (
@@ -28,6 +29,8 @@ type producer struct {
 	time int64
 	// From sequences[i] on, messages went to consecutive offsets from offsets[i].
 	sequences, offsets []uint64
+	// sent has the latest batches that were split, each of which ends such a stretch.
+	sent []*clusterv1.Sent
 }
 
 // producers makes retries harmless: it knows the next sequence number of each producer on each queue.
@@ -49,47 +52,85 @@ func asProducer(element *list.Element) *producer {
 	return p
 }
 
-func (ps producers) check(queue uint64, b batch.Batch) (offset uint64, repeated bool, err error) {
+func (ps producers) check(queue uint64, b batch.Batch) (Outcome, error) {
 	origin := b.Origin()
 	if !origin.Sequenced {
-		return 0, false, nil
+		return Outcome{}, nil
 	}
 	p := asProducer(ps.byKey[producerKey{queue: queue, id: origin.Producer}])
 	if origin.Sequence == p.next {
-		return 0, false, nil
+		return Outcome{}, nil
 	}
 	if origin.Sequence > p.next {
-		return 0, false, refusal.OutOfSequence.Errorf("the batch has sequence %d, but its producer's next is %d", origin.Sequence, p.next)
+		return Outcome{}, refusal.OutOfSequence.Errorf("the batch has sequence %d, but its producer's next is %d", origin.Sequence, p.next)
 	}
 	i, exact := slices.BinarySearch(p.sequences, origin.Sequence)
 	if !exact {
 		i--
 	}
-	if i < 0 || origin.Sequence+uint64(b.Count()) > p.next {
-		return 0, false, refusal.Invalid.Errorf("sequence %d is already used, but the batch repeats none of its producer's last %d", origin.Sequence, rememberedBatches)
+	var split *clusterv1.Sent
+	for _, sent := range p.sent {
+		if sent.GetSequence() <= origin.Sequence && (i < 0 || sent.GetSequence() > p.sequences[i]) {
+			split = sent
+		}
 	}
-	return p.offsets[i] + origin.Sequence - p.sequences[i], true, nil
+	switch {
+	case split != nil && split.GetSequence() == origin.Sequence && int(split.GetAccepted()) <= b.Count():
+		return Outcome{Repeated: true, sent: split}, nil
+	case split != nil || i < 0 || origin.Sequence+uint64(b.Count()) > p.next || p.sequences[i] < p.forgotten():
+		return Outcome{}, refusal.Invalid.Errorf("sequence %d is already used, but the batch repeats none of its producer's last %d", origin.Sequence, rememberedBatches)
+	}
+	return Outcome{Repeated: true, offset: p.offsets[i] + origin.Sequence - p.sequences[i]}, nil
 }
 
-// note records a stamped batch.
+// forgotten gives the sequence below which a batch that was split may no longer be known to have been.
+func (p *producer) forgotten() uint64 {
+	if len(p.sent) < rememberedBatches {
+		return 0
+	}
+	return p.sent[0].GetSequence()
+}
+
+// note records a batch that was stored as it came.
 func (ps producers) note(queue uint64, b batch.Batch) {
 	origin, stamp := b.Origin(), b.Stamp()
 	if origin.Sequenced {
-		key := producerKey{queue: queue, id: origin.Producer}
-		if ps.byKey[key] == nil {
-			ps.add(&producer{key: key})
-		}
-		ps.byAge.MoveToBack(ps.byKey[key])
-		p := asProducer(ps.byKey[key])
-		p.next, p.time = origin.Sequence+uint64(b.Count()), stamp.Time
-		if last := len(p.sequences) - 1; last < 0 || stamp.Offset-p.offsets[last] != origin.Sequence-p.sequences[last] {
-			forgotten := max(0, len(p.sequences)+1-rememberedBatches)
-			p.sequences = append(slices.Delete(p.sequences, 0, forgotten), origin.Sequence)
-			p.offsets = append(slices.Delete(p.offsets, 0, forgotten), stamp.Offset)
+		p := ps.advance(producerKey{queue: queue, id: origin.Producer}, origin.Sequence+uint64(b.Count()), stamp.Time)
+		last := len(p.sequences) - 1
+		if last < 0 || stamp.Offset-p.offsets[last] != origin.Sequence-p.sequences[last] || len(p.sent) > 0 && p.sent[len(p.sent)-1].GetSequence() > p.sequences[last] {
+			p.sequences, p.offsets = keepLatest(p.sequences, origin.Sequence), keepLatest(p.offsets, stamp.Offset)
 		}
 	}
+	ps.forgetOld(stamp.Time)
+}
+
+// noteSent records any other.
+func (ps producers) noteSent(sent *clusterv1.Sent) {
+	key := producerKey{queue: sent.GetQueue()}
+	copy(key.id[:], sent.GetProducerId())
+	p := ps.advance(key, sent.GetSequence()+uint64(sent.GetAccepted()), sent.GetTime())
+	p.sent = keepLatest(p.sent, sent)
+	ps.forgetOld(sent.GetTime())
+}
+
+func keepLatest[T any](list []T, added T) []T {
+	return append(slices.Delete(list, 0, max(0, len(list)+1-rememberedBatches)), added)
+}
+
+func (ps producers) advance(key producerKey, next uint64, now int64) *producer {
+	element := ps.byKey[key]
+	if element == nil {
+		element = ps.add(&producer{key: key})
+	}
+	ps.byAge.MoveToBack(element)
+	p := asProducer(element)
+	p.next, p.time = next, now
+	return p
+}
+
+func (ps producers) forgetOld(now int64) {
 	for oldest := ps.byAge.Front(); oldest != nil; oldest = ps.byAge.Front() {
-		if len(ps.byKey) <= maxProducers && stamp.Time-asProducer(oldest).time < int64(producerLife) {
+		if len(ps.byKey) <= maxProducers && now-asProducer(oldest).time < int64(producerLife) {
 			break
 		}
 		delete(ps.byKey, asProducer(oldest).key)
@@ -97,7 +138,11 @@ func (ps producers) note(queue uint64, b batch.Batch) {
 	}
 }
 
-func (ps producers) add(p *producer) { ps.byKey[p.key] = ps.byAge.PushBack(p) }
+func (ps producers) add(p *producer) *list.Element {
+	element := ps.byAge.PushBack(p)
+	ps.byKey[p.key] = element
+	return element
+}
 
 func (ps producers) all(yield func(*producer) bool) {
 	for element := ps.byAge.Front(); element != nil && yield(asProducer(element)); {

@@ -12,19 +12,18 @@ const slackShare = 100
 
 // Cut says which of a queue's oldest batches may go. The driver finds the first that it keeps.
 type Cut struct {
-	Queue uint64
 	Bounds
 	// AckedBelow is what every group has acked.
 	AckedBelow uint64
 	// Batches stored before these times have passed their retention and their maximum age.
 	retainFrom, ageFrom int64
-	maxBytes            uint64
+	maxBytes, maxLength uint64
 }
 
 // Keeps reports whether a batch, stored at a time and ending at an offset and at bytes, must stay.
 func (c Cut) Keeps(time int64, end, endBytes uint64) bool {
 	needed := time >= c.retainFrom || end > c.AckedBelow
-	return needed && time >= c.ageFrom && (c.maxBytes == 0 || c.End.Bytes-endBytes < c.maxBytes)
+	return needed && time >= c.ageFrom && (c.maxBytes == 0 || c.End.Bytes-endBytes < c.maxBytes) && (c.maxLength == 0 || c.End.Offset-end < c.maxLength)
 }
 
 // IsPastMaxAge reports whether the oldest batch must go whatever has been acked.
@@ -34,13 +33,18 @@ func (c Cut) IsPastMaxAge() bool { return c.Start.Time < c.ageFrom }
 func (s *Shard) Cuts(dst []Cut, entry *clusterv1.Topic) []Cut {
 	t := s.topics[entry.GetId()]
 	for i := 0; t != nil && i < len(t.queues); i++ {
-		q := &t.queues[i]
+		q := t.queues[i]
 		if q.start.Offset >= q.durable.Offset {
 			continue
 		}
 		age := s.now.Wall - q.start.Time
-		cut := Cut{Queue: QueueID(t.id, uint32(i)), Bounds: q.bounds(), retainFrom: s.now.Wall - entry.GetRetention(), ageFrom: math.MinInt64, maxBytes: entry.GetMaxBytes()}
+		cut := Cut{Bounds: q.bounds(), retainFrom: s.now.Wall - entry.GetRetention(), ageFrom: math.MinInt64, maxBytes: entry.GetMaxBytes()}
 		due := cut.maxBytes > 0 && q.durable.Bytes-q.start.Bytes > cut.maxBytes
+		// With no group to drop them for, the length limit applies to what is kept.
+		if len(t.groups) == 0 && entry.GetDropOldest() && entry.GetMaxLength() > 0 {
+			cut.maxLength = entry.GetMaxLength()
+			due = due || q.durable.Offset-q.start.Offset > cut.maxLength
+		}
 		if maxAge := entry.GetMaxAge(); maxAge > 0 {
 			cut.ageFrom = s.now.Wall - maxAge
 			due = due || age-maxAge/slackShare > maxAge
@@ -70,24 +74,35 @@ func (t *topic) ackedBelow(queue int) uint64 {
 // Trim decides to make a cut: the queue is to start at keep, which is the cut's end if no batch stays.
 // It decides nothing if a group has come meanwhile that needs what the cut counted as acked.
 func (s *Shard) Trim(cut Cut, keep batch.Stamp) Step {
-	t, q := s.queue(cut.Queue)
-	number := queueNumber(cut.Queue)
-	if q == nil || keep.Offset <= q.start.Offset || t.ackedBelow(int(number)) < cut.AckedBelow {
+	q := s.queue(cut.Queue)
+	if q == nil || keep.Offset <= q.start.Offset {
+		return Step{}
+	}
+	if i, _ := q.topic.find(q.number()); q.topic.ackedBelow(i) < cut.AckedBelow {
 		return Step{}
 	}
 	return Step{
-		Note:     &clusterv1.ShardNote{Trim: &clusterv1.Trim{TopicId: t.id, Queue: number, Start: toBoundary(keep)}},
-		Discards: []*clusterv1.Discard{q.discard(cut.Queue, keep)},
+		Note:     &clusterv1.ShardNote{Trim: &clusterv1.Trim{TopicId: q.topic.id, Queue: q.number(), Start: toBoundary(keep)}},
+		Discards: []*clusterv1.Discard{q.discard(keep)},
 	}
 }
 
 func (s *Shard) applyTrim(trim *clusterv1.Trim) {
-	t, q := s.queue(QueueID(trim.GetTopicId(), trim.GetQueue()))
+	q := s.queue(QueueID(trim.GetTopicId(), trim.GetQueue()))
 	if q == nil {
 		return
 	}
+	s.positions.forget(q, trim.GetStart().GetOffset())
 	q.start = fromBoundary(trim.GetStart())
-	for _, g := range t.groups {
-		s.settle(&g.cursors[trim.GetQueue()], 0, q.start.Offset)
+	for _, g := range q.topic.groups {
+		c := s.cursor(g.id, q.number())
+		s.settle(c, 0, q.start.Offset, 0)
+		for i := 0; c.sifting != nil && i < len(c.sifting.closed); i++ {
+			c.applyClosed(c.sifting.closed[i].record())
+		}
+		// A decision outlives its half message, since the opposite one may yet come.
+		if c.history != nil && !g.isChecks() {
+			c.history.forget(q.start.Offset)
+		}
 	}
 }

@@ -7,6 +7,7 @@
 package clusterv1
 
 import (
+	v1 "github.com/siltmq/silt/proto/silt/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -21,13 +22,19 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// ShardNote is what a shard logs besides batches. Its parts apply together, in field order.
+// ShardNote is what a shard logs besides batches. Its parts apply together, after the record's batches and in the order listed.
 type ShardNote struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DeclareTopic  *DeclareTopic          `protobuf:"bytes,1,opt,name=declare_topic,json=declareTopic,proto3" json:"declare_topic,omitempty"`
 	DeclareGroup  *DeclareGroup          `protobuf:"bytes,2,opt,name=declare_group,json=declareGroup,proto3" json:"declare_group,omitempty"`
+	Sifts         []*Sift                `protobuf:"bytes,7,rep,name=sifts,proto3" json:"sifts,omitempty"`
 	Holds         []*Hold                `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty"`
 	Acks          []*Run                 `protobuf:"bytes,4,rep,name=acks,proto3" json:"acks,omitempty"`
+	Seek          *Seek                  `protobuf:"bytes,8,opt,name=seek,proto3" json:"seek,omitempty"`
+	Sent          *Sent                  `protobuf:"bytes,9,opt,name=sent,proto3" json:"sent,omitempty"`
+	Remembered    []*Remembered          `protobuf:"bytes,10,rep,name=remembered,proto3" json:"remembered,omitempty"`
+	TimerCounts   []*TimerCount          `protobuf:"bytes,11,rep,name=timer_counts,json=timerCounts,proto3" json:"timer_counts,omitempty"`
+	Drain         *Drain                 `protobuf:"bytes,12,opt,name=drain,proto3" json:"drain,omitempty"`
 	Trim          *Trim                  `protobuf:"bytes,5,opt,name=trim,proto3" json:"trim,omitempty"`
 	Drop          *Tombstone             `protobuf:"bytes,6,opt,name=drop,proto3" json:"drop,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -78,6 +85,13 @@ func (x *ShardNote) GetDeclareGroup() *DeclareGroup {
 	return nil
 }
 
+func (x *ShardNote) GetSifts() []*Sift {
+	if x != nil {
+		return x.Sifts
+	}
+	return nil
+}
+
 func (x *ShardNote) GetHolds() []*Hold {
 	if x != nil {
 		return x.Holds
@@ -88,6 +102,41 @@ func (x *ShardNote) GetHolds() []*Hold {
 func (x *ShardNote) GetAcks() []*Run {
 	if x != nil {
 		return x.Acks
+	}
+	return nil
+}
+
+func (x *ShardNote) GetSeek() *Seek {
+	if x != nil {
+		return x.Seek
+	}
+	return nil
+}
+
+func (x *ShardNote) GetSent() *Sent {
+	if x != nil {
+		return x.Sent
+	}
+	return nil
+}
+
+func (x *ShardNote) GetRemembered() []*Remembered {
+	if x != nil {
+		return x.Remembered
+	}
+	return nil
+}
+
+func (x *ShardNote) GetTimerCounts() []*TimerCount {
+	if x != nil {
+		return x.TimerCounts
+	}
+	return nil
+}
+
+func (x *ShardNote) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
 	}
 	return nil
 }
@@ -106,10 +155,12 @@ func (x *ShardNote) GetDrop() *Tombstone {
 	return nil
 }
 
+// DeclareTopic makes a topic, or adds queues to it. The queue of a priority is made by its first batch.
 type DeclareTopic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Queues        uint32                 `protobuf:"varint,2,opt,name=queues,proto3" json:"queues,omitempty"`
+	ParentId      uint64                 `protobuf:"varint,3,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,11 +209,20 @@ func (x *DeclareTopic) GetQueues() uint32 {
 	return 0
 }
 
+func (x *DeclareTopic) GetParentId() uint64 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
 type DeclareGroup struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	TopicId       uint64                 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	FromLatest    bool                   `protobuf:"varint,3,opt,name=from_latest,json=fromLatest,proto3" json:"from_latest,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	TopicId    uint64                 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	FromLatest bool                   `protobuf:"varint,3,opt,name=from_latest,json=fromLatest,proto3" json:"from_latest,omitempty"`
+	// It expires when idle, so it does not let retention start.
+	Transient     bool `protobuf:"varint,4,opt,name=transient,proto3" json:"transient,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,13 +278,22 @@ func (x *DeclareGroup) GetFromLatest() bool {
 	return false
 }
 
+func (x *DeclareGroup) GetTransient() bool {
+	if x != nil {
+		return x.Transient
+	}
+	return false
+}
+
 // Run names consecutive messages of one queue, as one group sees them.
 type Run struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	GroupId       uint64                 `protobuf:"fixed64,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
-	Queue         uint32                 `protobuf:"varint,2,opt,name=queue,proto3" json:"queue,omitempty"`
-	Offset        uint64                 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Count         uint64                 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	GroupId uint64                 `protobuf:"fixed64,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Queue   uint32                 `protobuf:"varint,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Offset  uint64                 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Count   uint64                 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	// Set on messages that were settled in another way than by an ack or a commit.
+	Fate          v1.Fate_State `protobuf:"varint,5,opt,name=fate,proto3,enum=silt.v1.Fate_State" json:"fate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,8 +356,483 @@ func (x *Run) GetCount() uint64 {
 	return 0
 }
 
+func (x *Run) GetFate() v1.Fate_State {
+	if x != nil {
+		return x.Fate
+	}
+	return v1.Fate_State(0)
+}
+
+// Sift is what a group made of messages that it looked at. Each list of runs
+// alternates a gap, counted from the end of the run before or from zero, and a length.
+type Sift struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	GroupId uint64                 `protobuf:"fixed64,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Queue   uint32                 `protobuf:"varint,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	// These do not pass the filter, or have a closed key.
+	Passed []uint64 `protobuf:"varint,3,rep,packed,name=passed,proto3" json:"passed,omitempty"`
+	// These of closed keys are taken up after all.
+	Revived       []uint64     `protobuf:"varint,4,rep,packed,name=revived,proto3" json:"revived,omitempty"`
+	Closed        []*ClosedKey `protobuf:"bytes,5,rep,name=closed,proto3" json:"closed,omitempty"`
+	Reopened      []uint64     `protobuf:"fixed64,6,rep,packed,name=reopened,proto3" json:"reopened,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sift) Reset() {
+	*x = Sift{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sift) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sift) ProtoMessage() {}
+
+func (x *Sift) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sift.ProtoReflect.Descriptor instead.
+func (*Sift) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Sift) GetGroupId() uint64 {
+	if x != nil {
+		return x.GroupId
+	}
+	return 0
+}
+
+func (x *Sift) GetQueue() uint32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Sift) GetPassed() []uint64 {
+	if x != nil {
+		return x.Passed
+	}
+	return nil
+}
+
+func (x *Sift) GetRevived() []uint64 {
+	if x != nil {
+		return x.Revived
+	}
+	return nil
+}
+
+func (x *Sift) GetClosed() []*ClosedKey {
+	if x != nil {
+		return x.Closed
+	}
+	return nil
+}
+
+func (x *Sift) GetReopened() []uint64 {
+	if x != nil {
+		return x.Reopened
+	}
+	return nil
+}
+
+// ClosedKey says that a group has passed over every message of an ordering key from an offset on.
+type ClosedKey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	KeyHash       uint64                 `protobuf:"fixed64,1,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
+	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Count         uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClosedKey) Reset() {
+	*x = ClosedKey{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClosedKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClosedKey) ProtoMessage() {}
+
+func (x *ClosedKey) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClosedKey.ProtoReflect.Descriptor instead.
+func (*ClosedKey) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ClosedKey) GetKeyHash() uint64 {
+	if x != nil {
+		return x.KeyHash
+	}
+	return 0
+}
+
+func (x *ClosedKey) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ClosedKey) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type Seek struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	GroupId uint64                 `protobuf:"fixed64,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	// Leases with lower ids are void.
+	VoidBelow     uint64      `protobuf:"fixed64,2,opt,name=void_below,json=voidBelow,proto3" json:"void_below,omitempty"`
+	To            []*v1.Place `protobuf:"bytes,3,rep,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seek) Reset() {
+	*x = Seek{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seek) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seek) ProtoMessage() {}
+
+func (x *Seek) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seek.ProtoReflect.Descriptor instead.
+func (*Seek) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Seek) GetGroupId() uint64 {
+	if x != nil {
+		return x.GroupId
+	}
+	return 0
+}
+
+func (x *Seek) GetVoidBelow() uint64 {
+	if x != nil {
+		return x.VoidBelow
+	}
+	return 0
+}
+
+func (x *Seek) GetTo() []*v1.Place {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+// Sent is what became of a batch that was not stored as it came. With the batch, it gives the answer to a repeat.
+type Sent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These name the producer, if it asked for its sequence to be checked.
+	ProducerId []byte `protobuf:"bytes,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	Queue      uint64 `protobuf:"varint,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	Sequence   uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Time       int64  `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
+	// The messages after these were refused.
+	Accepted uint32 `protobuf:"varint,5,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	// Their indexes in the batch.
+	Duplicates []uint32 `protobuf:"varint,6,rep,packed,name=duplicates,proto3" json:"duplicates,omitempty"`
+	// The first offset that it got in each queue.
+	Firsts        []*v1.Place `protobuf:"bytes,7,rep,name=firsts,proto3" json:"firsts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sent) Reset() {
+	*x = Sent{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sent) ProtoMessage() {}
+
+func (x *Sent) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sent.ProtoReflect.Descriptor instead.
+func (*Sent) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Sent) GetProducerId() []byte {
+	if x != nil {
+		return x.ProducerId
+	}
+	return nil
+}
+
+func (x *Sent) GetQueue() uint64 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Sent) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Sent) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Sent) GetAccepted() uint32 {
+	if x != nil {
+		return x.Accepted
+	}
+	return 0
+}
+
+func (x *Sent) GetDuplicates() []uint32 {
+	if x != nil {
+		return x.Duplicates
+	}
+	return nil
+}
+
+func (x *Sent) GetFirsts() []*v1.Place {
+	if x != nil {
+		return x.Firsts
+	}
+	return nil
+}
+
+// Remembered is part of the deduplication window.
+type Remembered struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 16 bytes each: the start of the SHA-256 of the topic id (8), a kind (1: 0 a send, 1 a recall) and the id.
+	Digests []byte `protobuf:"bytes,1,opt,name=digests,proto3" json:"digests,omitempty"`
+	// In Unix seconds.
+	Until         uint32 `protobuf:"varint,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remembered) Reset() {
+	*x = Remembered{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remembered) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remembered) ProtoMessage() {}
+
+func (x *Remembered) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remembered.ProtoReflect.Descriptor instead.
+func (*Remembered) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Remembered) GetDigests() []byte {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+func (x *Remembered) GetUntil() uint32 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+// TimerCount changes a topic's count of messages that are not due yet.
+type TimerCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TopicId       uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Change        int64                  `protobuf:"zigzag64,2,opt,name=change,proto3" json:"change,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimerCount) Reset() {
+	*x = TimerCount{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimerCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimerCount) ProtoMessage() {}
+
+func (x *TimerCount) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimerCount.ProtoReflect.Descriptor instead.
+func (*TimerCount) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TimerCount) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
+}
+
+func (x *TimerCount) GetChange() int64 {
+	if x != nil {
+		return x.Change
+	}
+	return 0
+}
+
+// Drain removes the messages of a timer slot below start, which have been moved on. An empty slot is gone.
+type Drain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         uint64                 `protobuf:"fixed64,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Start         *Boundary              `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Drain) GetQueue() uint64 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Drain) GetStart() *Boundary {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
 // Hold gives the state of messages that a group has not acked: leased if it
-// has a lease id, else waiting for a retry if it has a length, else ready.
+// has a lease id, given up if it has a cause, waiting for a retry if it has a length, else ready.
 type Hold struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Run      *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -297,14 +841,24 @@ type Hold struct {
 	Length   int64                  `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
 	Until    int64                  `protobuf:"varint,5,opt,name=until,proto3" json:"until,omitempty"`
 	// The lease ends with its holder's stream.
-	Session       bool `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
+	Session bool `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
+	// Attempts that do not count, as their consumer was lost while it held other messages too.
+	Excused uint32 `protobuf:"varint,7,opt,name=excused,proto3" json:"excused,omitempty"`
+	// The last lease ended with no word from its holder.
+	Lost bool `protobuf:"varint,8,opt,name=lost,proto3" json:"lost,omitempty"`
+	// Leased in order.
+	Ordered bool     `protobuf:"varint,9,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	Cause   v1.Cause `protobuf:"varint,10,opt,name=cause,proto3,enum=silt.v1.Cause" json:"cause,omitempty"`
+	Error   string   `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
+	// Given up, and on its way to the dead letters. Otherwise it is stuck or parked.
+	Doomed        bool `protobuf:"varint,12,opt,name=doomed,proto3" json:"doomed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[4]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +870,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[4]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +883,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{4}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Hold) GetRun() *Run {
@@ -374,6 +928,48 @@ func (x *Hold) GetSession() bool {
 	return false
 }
 
+func (x *Hold) GetExcused() uint32 {
+	if x != nil {
+		return x.Excused
+	}
+	return 0
+}
+
+func (x *Hold) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+func (x *Hold) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *Hold) GetCause() v1.Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return v1.Cause(0)
+}
+
+func (x *Hold) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Hold) GetDoomed() bool {
+	if x != nil {
+		return x.Doomed
+	}
+	return false
+}
+
 // Trim removes a queue's messages below start.
 type Trim struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -386,7 +982,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[5]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +994,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[5]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +1007,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{5}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Trim) GetTopicId() uint64 {
@@ -448,7 +1044,7 @@ type Boundary struct {
 
 func (x *Boundary) Reset() {
 	*x = Boundary{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[6]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +1056,7 @@ func (x *Boundary) String() string {
 func (*Boundary) ProtoMessage() {}
 
 func (x *Boundary) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[6]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +1069,7 @@ func (x *Boundary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boundary.ProtoReflect.Descriptor instead.
 func (*Boundary) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{6}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Boundary) GetOffset() uint64 {
@@ -505,14 +1101,21 @@ type ShardSnapshot struct {
 	Groups      []*GroupState          `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
 	Holds       []*Hold                `protobuf:"bytes,5,rep,name=holds,proto3" json:"holds,omitempty"`
 	// Least recently used first.
-	Producers     []*ProducerState `protobuf:"bytes,6,rep,name=producers,proto3" json:"producers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Producers []*ProducerState `protobuf:"bytes,6,rep,name=producers,proto3" json:"producers,omitempty"`
+	// Oldest first.
+	Remembered    []*Remembered `protobuf:"bytes,7,rep,name=remembered,proto3" json:"remembered,omitempty"`
+	Slots         []*SlotState  `protobuf:"bytes,8,rep,name=slots,proto3" json:"slots,omitempty"`
+	LastSlotQueue uint64        `protobuf:"fixed64,9,opt,name=last_slot_queue,json=lastSlotQueue,proto3" json:"last_slot_queue,omitempty"`
+	// Messages due before this time may have joined their queues.
+	FiredTo           int64  `protobuf:"varint,10,opt,name=fired_to,json=firedTo,proto3" json:"fired_to,omitempty"`
+	LastPositionBlock uint64 `protobuf:"varint,11,opt,name=last_position_block,json=lastPositionBlock,proto3" json:"last_position_block,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ShardSnapshot) Reset() {
 	*x = ShardSnapshot{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[7]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +1127,7 @@ func (x *ShardSnapshot) String() string {
 func (*ShardSnapshot) ProtoMessage() {}
 
 func (x *ShardSnapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[7]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +1140,7 @@ func (x *ShardSnapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardSnapshot.ProtoReflect.Descriptor instead.
 func (*ShardSnapshot) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{7}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ShardSnapshot) GetTime() int64 {
@@ -582,18 +1185,132 @@ func (x *ShardSnapshot) GetProducers() []*ProducerState {
 	return nil
 }
 
-type TopicState struct {
+func (x *ShardSnapshot) GetRemembered() []*Remembered {
+	if x != nil {
+		return x.Remembered
+	}
+	return nil
+}
+
+func (x *ShardSnapshot) GetSlots() []*SlotState {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
+}
+
+func (x *ShardSnapshot) GetLastSlotQueue() uint64 {
+	if x != nil {
+		return x.LastSlotQueue
+	}
+	return 0
+}
+
+func (x *ShardSnapshot) GetFiredTo() int64 {
+	if x != nil {
+		return x.FiredTo
+	}
+	return 0
+}
+
+func (x *ShardSnapshot) GetLastPositionBlock() uint64 {
+	if x != nil {
+		return x.LastPositionBlock
+	}
+	return 0
+}
+
+type SlotState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	HadGroup      bool                   `protobuf:"varint,2,opt,name=had_group,json=hadGroup,proto3" json:"had_group,omitempty"`
-	Queues        []*QueueState          `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	Queue         uint64                 `protobuf:"fixed64,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Start         int64                  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Level         uint32                 `protobuf:"varint,3,opt,name=level,proto3" json:"level,omitempty"`
+	Rank          uint32                 `protobuf:"varint,4,opt,name=rank,proto3" json:"rank,omitempty"`
+	State         *QueueState            `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlotState) Reset() {
+	*x = SlotState{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlotState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlotState) ProtoMessage() {}
+
+func (x *SlotState) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlotState.ProtoReflect.Descriptor instead.
+func (*SlotState) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SlotState) GetQueue() uint64 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *SlotState) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *SlotState) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *SlotState) GetRank() uint32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *SlotState) GetState() *QueueState {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+type TopicState struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	HadGroup bool                   `protobuf:"varint,2,opt,name=had_group,json=hadGroup,proto3" json:"had_group,omitempty"`
+	// By number.
+	Queues        []*QueueState `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	ParentId      uint64        `protobuf:"varint,4,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	Delayed       int64         `protobuf:"zigzag64,5,opt,name=delayed,proto3" json:"delayed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TopicState) Reset() {
 	*x = TopicState{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[8]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +1322,7 @@ func (x *TopicState) String() string {
 func (*TopicState) ProtoMessage() {}
 
 func (x *TopicState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[8]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +1335,7 @@ func (x *TopicState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicState.ProtoReflect.Descriptor instead.
 func (*TopicState) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{8}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TopicState) GetId() uint64 {
@@ -642,17 +1359,38 @@ func (x *TopicState) GetQueues() []*QueueState {
 	return nil
 }
 
+func (x *TopicState) GetParentId() uint64 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
+func (x *TopicState) GetDelayed() int64 {
+	if x != nil {
+		return x.Delayed
+	}
+	return 0
+}
+
 type QueueState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         *Boundary              `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	End           *Boundary              `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Start *Boundary              `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End   *Boundary              `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	// Set unless it is the queue's place in its topic's list.
+	Number uint32 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	// From these offsets on, no message has an ordering key, and none a ttl.
+	KeyedEnd    uint64 `protobuf:"varint,4,opt,name=keyed_end,json=keyedEnd,proto3" json:"keyed_end,omitempty"`
+	ExpiringEnd uint64 `protobuf:"varint,5,opt,name=expiring_end,json=expiringEnd,proto3" json:"expiring_end,omitempty"`
+	// A position is a block times 2^20, plus an offset's low 20 bits. These are the blocks from the start's on.
+	PositionBlocks []uint64 `protobuf:"varint,6,rep,packed,name=position_blocks,json=positionBlocks,proto3" json:"position_blocks,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QueueState) Reset() {
 	*x = QueueState{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[9]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +1402,7 @@ func (x *QueueState) String() string {
 func (*QueueState) ProtoMessage() {}
 
 func (x *QueueState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[9]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +1415,7 @@ func (x *QueueState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueState.ProtoReflect.Descriptor instead.
 func (*QueueState) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{9}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QueueState) GetStart() *Boundary {
@@ -694,6 +1432,34 @@ func (x *QueueState) GetEnd() *Boundary {
 	return nil
 }
 
+func (x *QueueState) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *QueueState) GetKeyedEnd() uint64 {
+	if x != nil {
+		return x.KeyedEnd
+	}
+	return 0
+}
+
+func (x *QueueState) GetExpiringEnd() uint64 {
+	if x != nil {
+		return x.ExpiringEnd
+	}
+	return 0
+}
+
+func (x *QueueState) GetPositionBlocks() []uint64 {
+	if x != nil {
+		return x.PositionBlocks
+	}
+	return nil
+}
+
 type GroupState struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -701,14 +1467,17 @@ type GroupState struct {
 	// For each queue, the offset from which nothing has been delivered. Below it, what no hold names is acked.
 	Next []uint64 `protobuf:"varint,3,rep,packed,name=next,proto3" json:"next,omitempty"`
 	// For each queue, the offset below which a crash may have hidden a delivery.
-	SuspectBelow  []uint64 `protobuf:"varint,4,rep,packed,name=suspect_below,json=suspectBelow,proto3" json:"suspect_below,omitempty"`
+	SuspectBelow []uint64 `protobuf:"varint,4,rep,packed,name=suspect_below,json=suspectBelow,proto3" json:"suspect_below,omitempty"`
+	VoidBelow    uint64   `protobuf:"fixed64,5,opt,name=void_below,json=voidBelow,proto3" json:"void_below,omitempty"`
+	// For the queues that have any of it.
+	Cursors       []*CursorState `protobuf:"bytes,6,rep,name=cursors,proto3" json:"cursors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupState) Reset() {
 	*x = GroupState{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[10]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +1489,7 @@ func (x *GroupState) String() string {
 func (*GroupState) ProtoMessage() {}
 
 func (x *GroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[10]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +1502,7 @@ func (x *GroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
 func (*GroupState) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{10}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GroupState) GetId() uint64 {
@@ -764,6 +1533,107 @@ func (x *GroupState) GetSuspectBelow() []uint64 {
 	return nil
 }
 
+func (x *GroupState) GetVoidBelow() uint64 {
+	if x != nil {
+		return x.VoidBelow
+	}
+	return 0
+}
+
+func (x *GroupState) GetCursors() []*CursorState {
+	if x != nil {
+		return x.Cursors
+	}
+	return nil
+}
+
+type CursorState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Queue uint32                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	// The group started here.
+	Began uint64 `protobuf:"varint,2,opt,name=began,proto3" json:"began,omitempty"`
+	// Runs without their group and queue. Below fates_from they have been forgotten.
+	Fates     []*Run       `protobuf:"bytes,3,rep,name=fates,proto3" json:"fates,omitempty"`
+	FatesFrom uint64       `protobuf:"varint,4,opt,name=fates_from,json=fatesFrom,proto3" json:"fates_from,omitempty"`
+	Closed    []*ClosedKey `protobuf:"bytes,5,rep,name=closed,proto3" json:"closed,omitempty"`
+	// Runs, listed as in Sift, that were acked while they may have had a closed key.
+	AckedAhead    []uint64 `protobuf:"varint,6,rep,packed,name=acked_ahead,json=ackedAhead,proto3" json:"acked_ahead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CursorState) Reset() {
+	*x = CursorState{}
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CursorState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CursorState) ProtoMessage() {}
+
+func (x *CursorState) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CursorState.ProtoReflect.Descriptor instead.
+func (*CursorState) Descriptor() ([]byte, []int) {
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CursorState) GetQueue() uint32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *CursorState) GetBegan() uint64 {
+	if x != nil {
+		return x.Began
+	}
+	return 0
+}
+
+func (x *CursorState) GetFates() []*Run {
+	if x != nil {
+		return x.Fates
+	}
+	return nil
+}
+
+func (x *CursorState) GetFatesFrom() uint64 {
+	if x != nil {
+		return x.FatesFrom
+	}
+	return 0
+}
+
+func (x *CursorState) GetClosed() []*ClosedKey {
+	if x != nil {
+		return x.Closed
+	}
+	return nil
+}
+
+func (x *CursorState) GetAckedAhead() []uint64 {
+	if x != nil {
+		return x.AckedAhead
+	}
+	return nil
+}
+
 type ProducerState struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Id           []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -771,15 +1641,17 @@ type ProducerState struct {
 	NextSequence uint64                 `protobuf:"varint,3,opt,name=next_sequence,json=nextSequence,proto3" json:"next_sequence,omitempty"`
 	Time         int64                  `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	// Where its latest batches went: from each sequence on, at consecutive offsets from the matching one.
-	Sequences     []uint64 `protobuf:"varint,5,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
-	Offsets       []uint64 `protobuf:"varint,6,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	Sequences []uint64 `protobuf:"varint,5,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
+	Offsets   []uint64 `protobuf:"varint,6,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// Those of them that were not stored as they came.
+	Sent          []*Sent `protobuf:"bytes,7,rep,name=sent,proto3" json:"sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProducerState) Reset() {
 	*x = ProducerState{}
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[11]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1663,7 @@ func (x *ProducerState) String() string {
 func (*ProducerState) ProtoMessage() {}
 
 func (x *ProducerState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_cluster_v1_shard_proto_msgTypes[11]
+	mi := &file_silt_cluster_v1_shard_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1676,7 @@ func (x *ProducerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerState.ProtoReflect.Descriptor instead.
 func (*ProducerState) Descriptor() ([]byte, []int) {
-	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{11}
+	return file_silt_cluster_v1_shard_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ProducerState) GetId() []byte {
@@ -849,38 +1721,102 @@ func (x *ProducerState) GetOffsets() []uint64 {
 	return nil
 }
 
+func (x *ProducerState) GetSent() []*Sent {
+	if x != nil {
+		return x.Sent
+	}
+	return nil
+}
+
 var File_silt_cluster_v1_shard_proto protoreflect.FileDescriptor
 
 const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsilt/cluster/v1/shard.proto\x12\x0fsilt.cluster.v1\x1a\x1dsilt/cluster/v1/catalog.proto\"\xc5\x02\n" +
+	"\x1bsilt/cluster/v1/shard.proto\x12\x0fsilt.cluster.v1\x1a\x1dsilt/cluster/v1/catalog.proto\x1a\x13silt/v1/admin.proto\x1a\x15silt/v1/message.proto\x1a\x13silt/v1/queue.proto\"\xf3\x04\n" +
 	"\tShardNote\x12B\n" +
 	"\rdeclare_topic\x18\x01 \x01(\v2\x1d.silt.cluster.v1.DeclareTopicR\fdeclareTopic\x12B\n" +
 	"\rdeclare_group\x18\x02 \x01(\v2\x1d.silt.cluster.v1.DeclareGroupR\fdeclareGroup\x12+\n" +
+	"\x05sifts\x18\a \x03(\v2\x15.silt.cluster.v1.SiftR\x05sifts\x12+\n" +
 	"\x05holds\x18\x03 \x03(\v2\x15.silt.cluster.v1.HoldR\x05holds\x12(\n" +
 	"\x04acks\x18\x04 \x03(\v2\x14.silt.cluster.v1.RunR\x04acks\x12)\n" +
+	"\x04seek\x18\b \x01(\v2\x15.silt.cluster.v1.SeekR\x04seek\x12)\n" +
+	"\x04sent\x18\t \x01(\v2\x15.silt.cluster.v1.SentR\x04sent\x12;\n" +
+	"\n" +
+	"remembered\x18\n" +
+	" \x03(\v2\x1b.silt.cluster.v1.RememberedR\n" +
+	"remembered\x12>\n" +
+	"\ftimer_counts\x18\v \x03(\v2\x1b.silt.cluster.v1.TimerCountR\vtimerCounts\x12,\n" +
+	"\x05drain\x18\f \x01(\v2\x16.silt.cluster.v1.DrainR\x05drain\x12)\n" +
 	"\x04trim\x18\x05 \x01(\v2\x15.silt.cluster.v1.TrimR\x04trim\x12.\n" +
-	"\x04drop\x18\x06 \x01(\v2\x1a.silt.cluster.v1.TombstoneR\x04drop\"6\n" +
+	"\x04drop\x18\x06 \x01(\v2\x1a.silt.cluster.v1.TombstoneR\x04drop\"S\n" +
 	"\fDeclareTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06queues\x18\x02 \x01(\rR\x06queues\"Z\n" +
+	"\x06queues\x18\x02 \x01(\rR\x06queues\x12\x1b\n" +
+	"\tparent_id\x18\x03 \x01(\x04R\bparentId\"x\n" +
 	"\fDeclareGroup\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x1f\n" +
 	"\vfrom_latest\x18\x03 \x01(\bR\n" +
-	"fromLatest\"d\n" +
+	"fromLatest\x12\x1c\n" +
+	"\ttransient\x18\x04 \x01(\bR\ttransient\"\x8d\x01\n" +
 	"\x03Run\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x06R\agroupId\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\rR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x14\n" +
-	"\x05count\x18\x04 \x01(\x04R\x05count\"\xad\x01\n" +
+	"\x05count\x18\x04 \x01(\x04R\x05count\x12'\n" +
+	"\x04fate\x18\x05 \x01(\x0e2\x13.silt.v1.Fate.StateR\x04fate\"\xb9\x01\n" +
+	"\x04Sift\x12\x19\n" +
+	"\bgroup_id\x18\x01 \x01(\x06R\agroupId\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\rR\x05queue\x12\x16\n" +
+	"\x06passed\x18\x03 \x03(\x04R\x06passed\x12\x18\n" +
+	"\arevived\x18\x04 \x03(\x04R\arevived\x122\n" +
+	"\x06closed\x18\x05 \x03(\v2\x1a.silt.cluster.v1.ClosedKeyR\x06closed\x12\x1a\n" +
+	"\breopened\x18\x06 \x03(\x06R\breopened\"T\n" +
+	"\tClosedKey\x12\x19\n" +
+	"\bkey_hash\x18\x01 \x01(\x06R\akeyHash\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"`\n" +
+	"\x04Seek\x12\x19\n" +
+	"\bgroup_id\x18\x01 \x01(\x06R\agroupId\x12\x1d\n" +
+	"\n" +
+	"void_below\x18\x02 \x01(\x06R\tvoidBelow\x12\x1e\n" +
+	"\x02to\x18\x03 \x03(\v2\x0e.silt.v1.PlaceR\x02to\"\xd1\x01\n" +
+	"\x04Sent\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\fR\n" +
+	"producerId\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\x04R\x05queue\x12\x1a\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x1a\n" +
+	"\baccepted\x18\x05 \x01(\rR\baccepted\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x06 \x03(\rR\n" +
+	"duplicates\x12&\n" +
+	"\x06firsts\x18\a \x03(\v2\x0e.silt.v1.PlaceR\x06firsts\"<\n" +
+	"\n" +
+	"Remembered\x12\x18\n" +
+	"\adigests\x18\x01 \x01(\fR\adigests\x12\x14\n" +
+	"\x05until\x18\x02 \x01(\rR\x05until\"?\n" +
+	"\n" +
+	"TimerCount\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x16\n" +
+	"\x06change\x18\x02 \x01(\x12R\x06change\"N\n" +
+	"\x05Drain\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\x06R\x05queue\x12/\n" +
+	"\x05start\x18\x02 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x05start\"\xc9\x02\n" +
 	"\x04Hold\x12&\n" +
 	"\x03run\x18\x01 \x01(\v2\x14.silt.cluster.v1.RunR\x03run\x12\x1a\n" +
 	"\battempts\x18\x02 \x01(\rR\battempts\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\x06R\aleaseId\x12\x16\n" +
 	"\x06length\x18\x04 \x01(\x03R\x06length\x12\x14\n" +
 	"\x05until\x18\x05 \x01(\x03R\x05until\x12\x18\n" +
-	"\asession\x18\x06 \x01(\bR\asession\"h\n" +
+	"\asession\x18\x06 \x01(\bR\asession\x12\x18\n" +
+	"\aexcused\x18\a \x01(\rR\aexcused\x12\x12\n" +
+	"\x04lost\x18\b \x01(\bR\x04lost\x12\x18\n" +
+	"\aordered\x18\t \x01(\bR\aordered\x12$\n" +
+	"\x05cause\x18\n" +
+	" \x01(\x0e2\x0e.silt.v1.CauseR\x05cause\x12\x14\n" +
+	"\x05error\x18\v \x01(\tR\x05error\x12\x16\n" +
+	"\x06doomed\x18\f \x01(\bR\x06doomed\"h\n" +
 	"\x04Trim\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\rR\x05queue\x12/\n" +
@@ -888,36 +1824,69 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\bBoundary\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\x9c\x02\n" +
+	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\xfe\x03\n" +
 	"\rShardSnapshot\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\"\n" +
 	"\rlast_lease_id\x18\x02 \x01(\x06R\vlastLeaseId\x123\n" +
 	"\x06topics\x18\x03 \x03(\v2\x1b.silt.cluster.v1.TopicStateR\x06topics\x123\n" +
 	"\x06groups\x18\x04 \x03(\v2\x1b.silt.cluster.v1.GroupStateR\x06groups\x12+\n" +
 	"\x05holds\x18\x05 \x03(\v2\x15.silt.cluster.v1.HoldR\x05holds\x12<\n" +
-	"\tproducers\x18\x06 \x03(\v2\x1e.silt.cluster.v1.ProducerStateR\tproducers\"n\n" +
+	"\tproducers\x18\x06 \x03(\v2\x1e.silt.cluster.v1.ProducerStateR\tproducers\x12;\n" +
+	"\n" +
+	"remembered\x18\a \x03(\v2\x1b.silt.cluster.v1.RememberedR\n" +
+	"remembered\x120\n" +
+	"\x05slots\x18\b \x03(\v2\x1a.silt.cluster.v1.SlotStateR\x05slots\x12&\n" +
+	"\x0flast_slot_queue\x18\t \x01(\x06R\rlastSlotQueue\x12\x19\n" +
+	"\bfired_to\x18\n" +
+	" \x01(\x03R\afiredTo\x12.\n" +
+	"\x13last_position_block\x18\v \x01(\x04R\x11lastPositionBlock\"\x94\x01\n" +
+	"\tSlotState\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\x06R\x05queue\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x14\n" +
+	"\x05level\x18\x03 \x01(\rR\x05level\x12\x12\n" +
+	"\x04rank\x18\x04 \x01(\rR\x04rank\x121\n" +
+	"\x05state\x18\x05 \x01(\v2\x1b.silt.cluster.v1.QueueStateR\x05state\"\xa5\x01\n" +
 	"\n" +
 	"TopicState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1b\n" +
 	"\thad_group\x18\x02 \x01(\bR\bhadGroup\x123\n" +
-	"\x06queues\x18\x03 \x03(\v2\x1b.silt.cluster.v1.QueueStateR\x06queues\"j\n" +
+	"\x06queues\x18\x03 \x03(\v2\x1b.silt.cluster.v1.QueueStateR\x06queues\x12\x1b\n" +
+	"\tparent_id\x18\x04 \x01(\x04R\bparentId\x12\x18\n" +
+	"\adelayed\x18\x05 \x01(\x12R\adelayed\"\xeb\x01\n" +
 	"\n" +
 	"QueueState\x12/\n" +
 	"\x05start\x18\x01 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x05start\x12+\n" +
-	"\x03end\x18\x02 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x03end\"p\n" +
+	"\x03end\x18\x02 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x03end\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\rR\x06number\x12\x1b\n" +
+	"\tkeyed_end\x18\x04 \x01(\x04R\bkeyedEnd\x12!\n" +
+	"\fexpiring_end\x18\x05 \x01(\x04R\vexpiringEnd\x12'\n" +
+	"\x0fposition_blocks\x18\x06 \x03(\x04R\x0epositionBlocks\"\xc7\x01\n" +
 	"\n" +
 	"GroupState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x12\n" +
 	"\x04next\x18\x03 \x03(\x04R\x04next\x12#\n" +
-	"\rsuspect_below\x18\x04 \x03(\x04R\fsuspectBelow\"\xa6\x01\n" +
+	"\rsuspect_below\x18\x04 \x03(\x04R\fsuspectBelow\x12\x1d\n" +
+	"\n" +
+	"void_below\x18\x05 \x01(\x06R\tvoidBelow\x126\n" +
+	"\acursors\x18\x06 \x03(\v2\x1c.silt.cluster.v1.CursorStateR\acursors\"\xd9\x01\n" +
+	"\vCursorState\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x14\n" +
+	"\x05began\x18\x02 \x01(\x04R\x05began\x12*\n" +
+	"\x05fates\x18\x03 \x03(\v2\x14.silt.cluster.v1.RunR\x05fates\x12\x1d\n" +
+	"\n" +
+	"fates_from\x18\x04 \x01(\x04R\tfatesFrom\x122\n" +
+	"\x06closed\x18\x05 \x03(\v2\x1a.silt.cluster.v1.ClosedKeyR\x06closed\x12\x1f\n" +
+	"\vacked_ahead\x18\x06 \x03(\x04R\n" +
+	"ackedAhead\"\xd1\x01\n" +
 	"\rProducerState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x04R\x05queue\x12#\n" +
 	"\rnext_sequence\x18\x03 \x01(\x04R\fnextSequence\x12\x12\n" +
 	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x1c\n" +
 	"\tsequences\x18\x05 \x03(\x04R\tsequences\x12\x18\n" +
-	"\aoffsets\x18\x06 \x03(\x04R\aoffsetsB8Z6github.com/siltmq/silt/proto/silt/cluster/v1;clusterv1b\x06proto3"
+	"\aoffsets\x18\x06 \x03(\x04R\aoffsets\x12)\n" +
+	"\x04sent\x18\a \x03(\v2\x15.silt.cluster.v1.SentR\x04sentB8Z6github.com/siltmq/silt/proto/silt/cluster/v1;clusterv1b\x06proto3"
 
 var (
 	file_silt_cluster_v1_shard_proto_rawDescOnce sync.Once
@@ -931,43 +1900,74 @@ func file_silt_cluster_v1_shard_proto_rawDescGZIP() []byte {
 	return file_silt_cluster_v1_shard_proto_rawDescData
 }
 
-var file_silt_cluster_v1_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_silt_cluster_v1_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_silt_cluster_v1_shard_proto_goTypes = []any{
 	(*ShardNote)(nil),     // 0: silt.cluster.v1.ShardNote
 	(*DeclareTopic)(nil),  // 1: silt.cluster.v1.DeclareTopic
 	(*DeclareGroup)(nil),  // 2: silt.cluster.v1.DeclareGroup
 	(*Run)(nil),           // 3: silt.cluster.v1.Run
-	(*Hold)(nil),          // 4: silt.cluster.v1.Hold
-	(*Trim)(nil),          // 5: silt.cluster.v1.Trim
-	(*Boundary)(nil),      // 6: silt.cluster.v1.Boundary
-	(*ShardSnapshot)(nil), // 7: silt.cluster.v1.ShardSnapshot
-	(*TopicState)(nil),    // 8: silt.cluster.v1.TopicState
-	(*QueueState)(nil),    // 9: silt.cluster.v1.QueueState
-	(*GroupState)(nil),    // 10: silt.cluster.v1.GroupState
-	(*ProducerState)(nil), // 11: silt.cluster.v1.ProducerState
-	(*Tombstone)(nil),     // 12: silt.cluster.v1.Tombstone
+	(*Sift)(nil),          // 4: silt.cluster.v1.Sift
+	(*ClosedKey)(nil),     // 5: silt.cluster.v1.ClosedKey
+	(*Seek)(nil),          // 6: silt.cluster.v1.Seek
+	(*Sent)(nil),          // 7: silt.cluster.v1.Sent
+	(*Remembered)(nil),    // 8: silt.cluster.v1.Remembered
+	(*TimerCount)(nil),    // 9: silt.cluster.v1.TimerCount
+	(*Drain)(nil),         // 10: silt.cluster.v1.Drain
+	(*Hold)(nil),          // 11: silt.cluster.v1.Hold
+	(*Trim)(nil),          // 12: silt.cluster.v1.Trim
+	(*Boundary)(nil),      // 13: silt.cluster.v1.Boundary
+	(*ShardSnapshot)(nil), // 14: silt.cluster.v1.ShardSnapshot
+	(*SlotState)(nil),     // 15: silt.cluster.v1.SlotState
+	(*TopicState)(nil),    // 16: silt.cluster.v1.TopicState
+	(*QueueState)(nil),    // 17: silt.cluster.v1.QueueState
+	(*GroupState)(nil),    // 18: silt.cluster.v1.GroupState
+	(*CursorState)(nil),   // 19: silt.cluster.v1.CursorState
+	(*ProducerState)(nil), // 20: silt.cluster.v1.ProducerState
+	(*Tombstone)(nil),     // 21: silt.cluster.v1.Tombstone
+	(v1.Fate_State)(0),    // 22: silt.v1.Fate.State
+	(*v1.Place)(nil),      // 23: silt.v1.Place
+	(v1.Cause)(0),         // 24: silt.v1.Cause
 }
 var file_silt_cluster_v1_shard_proto_depIdxs = []int32{
 	1,  // 0: silt.cluster.v1.ShardNote.declare_topic:type_name -> silt.cluster.v1.DeclareTopic
 	2,  // 1: silt.cluster.v1.ShardNote.declare_group:type_name -> silt.cluster.v1.DeclareGroup
-	4,  // 2: silt.cluster.v1.ShardNote.holds:type_name -> silt.cluster.v1.Hold
-	3,  // 3: silt.cluster.v1.ShardNote.acks:type_name -> silt.cluster.v1.Run
-	5,  // 4: silt.cluster.v1.ShardNote.trim:type_name -> silt.cluster.v1.Trim
-	12, // 5: silt.cluster.v1.ShardNote.drop:type_name -> silt.cluster.v1.Tombstone
-	3,  // 6: silt.cluster.v1.Hold.run:type_name -> silt.cluster.v1.Run
-	6,  // 7: silt.cluster.v1.Trim.start:type_name -> silt.cluster.v1.Boundary
-	8,  // 8: silt.cluster.v1.ShardSnapshot.topics:type_name -> silt.cluster.v1.TopicState
-	10, // 9: silt.cluster.v1.ShardSnapshot.groups:type_name -> silt.cluster.v1.GroupState
-	4,  // 10: silt.cluster.v1.ShardSnapshot.holds:type_name -> silt.cluster.v1.Hold
-	11, // 11: silt.cluster.v1.ShardSnapshot.producers:type_name -> silt.cluster.v1.ProducerState
-	9,  // 12: silt.cluster.v1.TopicState.queues:type_name -> silt.cluster.v1.QueueState
-	6,  // 13: silt.cluster.v1.QueueState.start:type_name -> silt.cluster.v1.Boundary
-	6,  // 14: silt.cluster.v1.QueueState.end:type_name -> silt.cluster.v1.Boundary
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	4,  // 2: silt.cluster.v1.ShardNote.sifts:type_name -> silt.cluster.v1.Sift
+	11, // 3: silt.cluster.v1.ShardNote.holds:type_name -> silt.cluster.v1.Hold
+	3,  // 4: silt.cluster.v1.ShardNote.acks:type_name -> silt.cluster.v1.Run
+	6,  // 5: silt.cluster.v1.ShardNote.seek:type_name -> silt.cluster.v1.Seek
+	7,  // 6: silt.cluster.v1.ShardNote.sent:type_name -> silt.cluster.v1.Sent
+	8,  // 7: silt.cluster.v1.ShardNote.remembered:type_name -> silt.cluster.v1.Remembered
+	9,  // 8: silt.cluster.v1.ShardNote.timer_counts:type_name -> silt.cluster.v1.TimerCount
+	10, // 9: silt.cluster.v1.ShardNote.drain:type_name -> silt.cluster.v1.Drain
+	12, // 10: silt.cluster.v1.ShardNote.trim:type_name -> silt.cluster.v1.Trim
+	21, // 11: silt.cluster.v1.ShardNote.drop:type_name -> silt.cluster.v1.Tombstone
+	22, // 12: silt.cluster.v1.Run.fate:type_name -> silt.v1.Fate.State
+	5,  // 13: silt.cluster.v1.Sift.closed:type_name -> silt.cluster.v1.ClosedKey
+	23, // 14: silt.cluster.v1.Seek.to:type_name -> silt.v1.Place
+	23, // 15: silt.cluster.v1.Sent.firsts:type_name -> silt.v1.Place
+	13, // 16: silt.cluster.v1.Drain.start:type_name -> silt.cluster.v1.Boundary
+	3,  // 17: silt.cluster.v1.Hold.run:type_name -> silt.cluster.v1.Run
+	24, // 18: silt.cluster.v1.Hold.cause:type_name -> silt.v1.Cause
+	13, // 19: silt.cluster.v1.Trim.start:type_name -> silt.cluster.v1.Boundary
+	16, // 20: silt.cluster.v1.ShardSnapshot.topics:type_name -> silt.cluster.v1.TopicState
+	18, // 21: silt.cluster.v1.ShardSnapshot.groups:type_name -> silt.cluster.v1.GroupState
+	11, // 22: silt.cluster.v1.ShardSnapshot.holds:type_name -> silt.cluster.v1.Hold
+	20, // 23: silt.cluster.v1.ShardSnapshot.producers:type_name -> silt.cluster.v1.ProducerState
+	8,  // 24: silt.cluster.v1.ShardSnapshot.remembered:type_name -> silt.cluster.v1.Remembered
+	15, // 25: silt.cluster.v1.ShardSnapshot.slots:type_name -> silt.cluster.v1.SlotState
+	17, // 26: silt.cluster.v1.SlotState.state:type_name -> silt.cluster.v1.QueueState
+	17, // 27: silt.cluster.v1.TopicState.queues:type_name -> silt.cluster.v1.QueueState
+	13, // 28: silt.cluster.v1.QueueState.start:type_name -> silt.cluster.v1.Boundary
+	13, // 29: silt.cluster.v1.QueueState.end:type_name -> silt.cluster.v1.Boundary
+	19, // 30: silt.cluster.v1.GroupState.cursors:type_name -> silt.cluster.v1.CursorState
+	3,  // 31: silt.cluster.v1.CursorState.fates:type_name -> silt.cluster.v1.Run
+	5,  // 32: silt.cluster.v1.CursorState.closed:type_name -> silt.cluster.v1.ClosedKey
+	7,  // 33: silt.cluster.v1.ProducerState.sent:type_name -> silt.cluster.v1.Sent
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_silt_cluster_v1_shard_proto_init() }
@@ -982,7 +1982,7 @@ func file_silt_cluster_v1_shard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_cluster_v1_shard_proto_rawDesc), len(file_silt_cluster_v1_shard_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,84 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/bufpool"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/cluster"
+)
+
+// Append implements cluster.Shard.
+func (b *Broker) Append(ctx context.Context, send cluster.Send) (*siltv1.SendBatchResponse, cluster.Ticket, error) {
+	refused := b.journal.Admit(ctx)
+	s := b.enter()
+	defer b.leave()
+	step, outcome, err := s.Send(send)
+	if outcome.Repeated {
+		// Even on a full disk: a refusal would say that it was not stored.
+		return s.Answer(send, outcome), cluster.Ticket(b.journal.Tail()), nil
+	}
+	if err := cmp.Or(b.explain(err), refused); err != nil {
+		return nil, 0, err
+	}
+	ticket, err := b.take(step)
+	if err != nil {
+		return nil, 0, err
+	}
+	return s.Answer(send, outcome), ticket, nil
+}
+
+// Recall implements cluster.Shard.
+func (b *Broker) Recall(ctx context.Context, topicID uint64, timer batch.Timer) (cluster.Ticket, error) {
+	if err := b.journal.Admit(ctx); err != nil {
+		return 0, err
+	}
+	return b.decide(func(s *shard.Shard) (shard.Step, error) { return s.Recall(topicID, timer) })
+}
+
+// Decide implements cluster.Shard.
+func (b *Broker) Decide(ctx context.Context, ranges []*siltv1.Range, commit bool) (cluster.Ticket, error) {
+	if err := b.catchUp(ctx); err != nil {
+		return 0, err
+	}
+	for {
+		var load *shard.Load
+		var lost error
+		ticket, err := b.decide(func(s *shard.Shard) (step shard.Step, err error) {
+			if err = s.CheckHalves(ranges); err == nil {
+				load, err = s.NextUnsettled(ranges)
+			}
+			if err == nil && load == nil {
+				lost = s.CheckDecided(ranges, commit)
+			} else if err == nil && !commit {
+				step = s.Rollback(load)
+			}
+			return step, err
+		})
+		if err != nil || load == nil {
+			return ticket, cmp.Or(err, lost)
+		}
+		if !commit {
+			continue
+		}
+		if err := b.move(ctx, load, func(s *shard.Shard, packed []byte) (shard.Step, error) { return s.Commit(load, packed), nil }); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// move reads some of a load and takes the step that the shard makes of it. Messages that were removed meanwhile need no moving.
+func (b *Broker) move(ctx context.Context, load *shard.Load, step func(*shard.Shard, []byte) (shard.Step, error)) error {
+	packed, err := b.load(ctx, load)
+	if wasRemoved(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer bufpool.Put(packed)
+	_, err = b.decide(func(s *shard.Shard) (shard.Step, error) { return step(s, packed) })
+	return err
+}
