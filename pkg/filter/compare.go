@@ -1,8 +1,8 @@
 package filter
 
 import (
-	"bytes"
 	"math"
+	"strings"
 )
 
 // outcomes is a set of the ways that a comparison can come out.
@@ -20,7 +20,7 @@ func (o outcomes) reversed() outcomes { return o&same | o&less<<2 | o&greater>>2
 func equal(left, right value) truth {
 	switch {
 	case left.kind == kindText && right.kind == kindText:
-		return truthOf(bytes.Equal(left.text, right.text))
+		return truthOf(left.text == right.text)
 	case left.kind == kindFailure || right.kind == kindFailure:
 		return failed
 	case right.kind == kindNull:
@@ -33,14 +33,14 @@ func equal(left, right value) truth {
 		return equalsBool(left, right)
 	case left.hasText() && right.hasText() && left.isNumber() != right.isNumber():
 		var buffer numberBuffer // only one side needs it
-		return truthOf(bytes.Equal(left.asText(&buffer), right.asText(&buffer)))
+		return truthOf(left.asText(&buffer) == right.asText(&buffer))
 	}
 	return order(left, right, same)
 }
 
 func equalsBool(v, boolean value) truth {
 	if v.hasText() {
-		v = truthOf(bytes.EqualFold(v.text, boolTexts[yes])).value()
+		v = truthOf(strings.EqualFold(v.text, "true")).value()
 	}
 	return truthOf(v.kind == kindBool && v.bits == boolean.bits)
 }

@@ -56,7 +56,7 @@ func (f *Filter) Match(attributes batch.Encoded) bool {
 	if f == nil {
 		return true
 	}
-	if f.tags != nil && !f.tags.has(attributes.Tag()) {
+	if f.tags != nil && !f.tags.has(view(attributes.Tag())) {
 		return false
 	}
 	return f.sql.root == nil || f.sql.root.test(attributes) == yes

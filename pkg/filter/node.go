@@ -1,7 +1,7 @@
 package filter
 
 import (
-	"bytes"
+	"strings"
 
 	"github.com/siltmq/silt/pkg/batch"
 )
@@ -35,7 +35,7 @@ type node struct {
 	args    []*node
 	name    string
 	literal value // NULL unless op is opLiteral
-	pattern []byte
+	pattern string
 	list    set
 
 	// For errors.
@@ -95,7 +95,7 @@ func (n *node) evaluate(attributes batch.Encoded) value {
 		return propertyValue(attributes.Property(n.name))
 	case opTag:
 		if tag := attributes.Tag(); tag != nil {
-			return value{kind: kindText, text: tag}
+			return value{kind: kindText, text: view(tag)}
 		}
 		return value{}
 	case opMinus:
@@ -171,15 +171,15 @@ func (n *node) testSearch(attributes batch.Encoded) truth {
 	return no
 }
 
-func (n *node) search(text []byte) truth {
+func (n *node) search(text string) truth {
 	var found bool
 	switch n.op {
 	case opStartsWith:
-		found = bytes.HasPrefix(text, n.pattern)
+		found = strings.HasPrefix(text, n.pattern)
 	case opEndsWith:
-		found = bytes.HasSuffix(text, n.pattern)
+		found = strings.HasSuffix(text, n.pattern)
 	default:
-		found = bytes.Contains(text, n.pattern)
+		found = strings.Contains(text, n.pattern)
 	}
 	return truthOf(found != n.negated)
 }

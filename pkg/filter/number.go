@@ -1,20 +1,19 @@
 package filter
 
 import (
-	"bytes"
 	"math"
 	"math/big"
 	"strconv"
+	"strings"
 	"unicode"
 	"unicode/utf8"
-	"unsafe"
 )
 
 // These parsers take what Java's take, since RocketMQ uses those. They also differ
 // from strconv's in allocating nothing for a bad text, which any message may carry.
 
 // parseAs reads text as the kind of number that it is compared with: a double, unless that is an integer literal.
-func parseAs(k kind, text []byte) value {
+func parseAs(k kind, text string) value {
 	if k == kindInt32 || k == kindInt64 {
 		if i, ok := parseInt(text); ok && (k == kindInt64 || i == int64(int32(i))) {
 			return integer(k, i)
@@ -25,14 +24,14 @@ func parseAs(k kind, text []byte) value {
 	return value{kind: kindFailure}
 }
 
-func cutSign(text []byte) (rest []byte, negative bool) {
+func cutSign(text string) (rest string, negative bool) {
 	if len(text) > 0 && (text[0] == '-' || text[0] == '+') {
 		return text[1:], text[0] == '-'
 	}
 	return text, false
 }
 
-func parseInt(text []byte) (int64, bool) {
+func parseInt(text string) (int64, bool) {
 	text, negative := cutSign(text)
 	if len(text) == 0 {
 		return 0, false
@@ -55,8 +54,8 @@ func parseInt(text []byte) (int64, bool) {
 }
 
 // foreignDigit reads a decimal digit of another script. Its size is zero if there is none.
-func foreignDigit(text []byte) (digit uint64, size int) {
-	r, size := utf8.DecodeRune(text)
+func foreignDigit(text string) (digit uint64, size int) {
+	r, size := utf8.DecodeRuneInString(text)
 	for _, digits := range unicode.Digit.R16 {
 		if r < rune(digits.Lo) {
 			break
@@ -68,7 +67,7 @@ func foreignDigit(text []byte) (digit uint64, size int) {
 	return 0, 0
 }
 
-func parseFloat(text []byte) (f float64, ok bool) {
+func parseFloat(text string) (f float64, ok bool) {
 	for len(text) > 0 && text[0] <= ' ' {
 		text = text[1:]
 	}
@@ -76,7 +75,7 @@ func parseFloat(text []byte) (f float64, ok bool) {
 		text = text[:len(text)-1]
 	}
 	text, negative := cutSign(text)
-	switch string(text) {
+	switch text {
 	case "":
 	case "NaN":
 		f, ok = math.NaN(), true
@@ -95,7 +94,7 @@ func parseFloat(text []byte) (f float64, ok bool) {
 const lowerCase = 0x20
 
 // parseMagnitude reads an unsigned number, decimal or hexadecimal, that may end in a type suffix.
-func parseMagnitude(text []byte) (float64, bool) {
+func parseMagnitude(text string) (float64, bool) {
 	if suffix := text[len(text)-1] | lowerCase; suffix == 'd' || suffix == 'f' {
 		text = text[:len(text)-1]
 	}
@@ -104,7 +103,7 @@ func parseMagnitude(text []byte) (float64, bool) {
 	if hex {
 		rest, marker = text[2:], 'p'
 	}
-	var fraction []byte
+	var fraction string
 	whole, rest := cutDigits(rest, hex)
 	if len(rest) > 0 && rest[0] == '.' {
 		fraction, rest = cutDigits(rest[1:], hex)
@@ -119,11 +118,11 @@ func parseMagnitude(text []byte) (float64, bool) {
 	if overflows(whole, fraction, exponent, hex) {
 		return math.Inf(1), true
 	}
-	f, _ := strconv.ParseFloat(unsafe.String(&text[0], len(text)), 64) // the syntax and the range are checked
+	f, _ := strconv.ParseFloat(text, 64) // the syntax and the range are checked
 	return f, true
 }
 
-func cutDigits(text []byte, hex bool) (digits, rest []byte) {
+func cutDigits(text string, hex bool) (digits, rest string) {
 	i := 0
 	for i < len(text) && (text[i]-'0' < 10 || hex && (text[i]|lowerCase)-'a' < 6) {
 		i++
@@ -131,7 +130,7 @@ func cutDigits(text []byte, hex bool) (digits, rest []byte) {
 	return text[:i], text[i:]
 }
 
-func parseExponent(text []byte) (exponent int, ok bool) {
+func parseExponent(text string) (exponent int, ok bool) {
 	const beyondAnyDouble = 1 << 24
 	text, negative := cutSign(text)
 	digits, rest := cutDigits(text, false)
@@ -158,7 +157,7 @@ var leastOverflow = func() (digits struct {
 	return digits
 }()
 
-func overflows(whole, fraction []byte, exponent int, hex bool) bool {
+func overflows(whole, fraction string, exponent int, hex bool) bool {
 	limit := leastOverflow.decimal
 	if hex {
 		limit, exponent = leastOverflow.hex[-exponent&3], (exponent+3)>>2
@@ -166,8 +165,8 @@ func overflows(whole, fraction []byte, exponent int, hex bool) bool {
 	if len(whole)+exponent < len(limit) {
 		return false
 	}
-	if whole = bytes.TrimLeft(whole, "0"); len(whole) == 0 {
-		significant := bytes.TrimLeft(fraction, "0")
+	if whole = strings.TrimLeft(whole, "0"); len(whole) == 0 {
+		significant := strings.TrimLeft(fraction, "0")
 		if len(significant) == 0 {
 			return false
 		}

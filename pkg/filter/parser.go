@@ -158,7 +158,7 @@ func (p *parser) relationSuffix(left *node) *node {
 	case t.kind == tokenSyntax && searches[t.text] != 0:
 		p.next()
 		n := apply(searches[t.text], left)
-		n.pattern, n.negated = []byte(p.stringAfter(t.text)), negated
+		n.pattern, n.negated = p.stringAfter(t.text), negated
 		return n
 	case negated:
 		p.expectedOperator("BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH after NOT")
@@ -258,7 +258,7 @@ func (p *parser) atom() *node {
 			n.op = opTag
 		}
 	case t.kind == tokenString:
-		n.literal = value{kind: kindText, text: []byte(t.unquoted())}
+		n.literal = value{kind: kindText, text: t.unquoted()}
 	case t.kind == tokenNumber:
 		n.literal = p.number(t)
 	case t.is("TRUE"), t.is("FALSE"):

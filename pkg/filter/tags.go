@@ -11,8 +11,8 @@ import (
 
 type set map[string]struct{}
 
-func (s set) has(text []byte) bool {
-	_, ok := s[string(text)]
+func (s set) has(text string) bool {
+	_, ok := s[text]
 	return ok
 }
 
@@ -81,7 +81,7 @@ func requiredTags(n *node) set {
 	case opEqual:
 		for i, side := range n.args {
 			if other := n.args[1-i]; side.op == opTag && other.isLiteral(kindText) {
-				return set{string(other.literal.text): {}}
+				return set{other.literal.text: {}}
 			}
 		}
 	case opAnd:
@@ -112,7 +112,7 @@ func bothRequired(a, b set) set {
 	}
 	shared := set{}
 	for tag := range a {
-		if _, ok := b[tag]; ok {
+		if b.has(tag) {
 			shared[tag] = struct{}{}
 		}
 	}

@@ -3,6 +3,7 @@ package filter
 import (
 	"math"
 	"strconv"
+	"unsafe"
 
 	"github.com/siltmq/silt/pkg/batch"
 )
@@ -59,12 +60,15 @@ const (
 	kindFloatProperty
 )
 
-// value is an operand. The zero value is NULL.
+// value is an operand. The zero value is NULL. At four words, the compiler keeps it in registers.
 type value struct {
 	kind kind
 	bits uint64
-	text []byte
+	text string
 }
+
+// view lends bytes as a string, for the length of one Match.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 func integer(k kind, i int64) value { return value{kind: k, bits: uint64(i)} }
 func float(f float64) value         { return value{kind: kindFloat, bits: math.Float64bits(f)} }
@@ -75,37 +79,35 @@ func (v value) isNumber() bool { return v.kind >= kindInt32 }
 func (v value) isFloat() bool  { return v.kind == kindFloat || v.kind == kindFloatProperty }
 func (v value) hasText() bool  { return v.kind == kindText || v.kind >= kindIntProperty }
 
-var boolTexts = [...][]byte{no: []byte("false"), yes: []byte("true")}
-
 func propertyValue(property batch.Value) value {
 	switch property.Kind {
 	case batch.Missing:
 		return value{}
 	case batch.Bool:
-		return value{kind: kindText, text: boolTexts[truthOf(property.Bool())]}
+		return value{kind: kindText, text: strconv.FormatBool(property.Bool())}
 	case batch.Int:
 		return integer(kindIntProperty, property.Int())
 	case batch.Float:
 		return value{kind: kindFloatProperty, bits: math.Float64bits(property.Float())}
 	}
-	return value{kind: kindText, text: property.Data}
+	return value{kind: kindText, text: view(property.Data)}
 }
 
 // numberBuffer holds any number in plain decimal. The longest is a negative double with 324 decimals.
 type numberBuffer [328]byte
 
 // asText is for a value that hasText.
-func (v value) asText(buffer *numberBuffer) []byte {
+func (v value) asText(buffer *numberBuffer) string {
 	switch f := v.float(); {
 	case v.kind == kindText:
 		return v.text
 	case v.kind == kindIntProperty:
-		return strconv.AppendInt(buffer[:0], v.int(), 10)
+		return view(strconv.AppendInt(buffer[:0], v.int(), 10))
 	case math.IsInf(f, 1):
-		return append(buffer[:0], "Infinity"...)
+		return "Infinity"
 	case math.IsInf(f, -1):
-		return append(buffer[:0], "-Infinity"...)
+		return "-Infinity"
 	default:
-		return strconv.AppendFloat(buffer[:0], f, 'f', -1, 64)
+		return view(strconv.AppendFloat(buffer[:0], f, 'f', -1, 64))
 	}
 }
