@@ -49,3 +49,25 @@ func TestDeletingATopicTakesItsGroupsAndKeepsItsID(t *testing.T) {
 	restored.Apply(&catalog.Change{Change: &clusterv1.CatalogChange_Forget{Forget: tombstone}})
 	require.Empty(t, restored.Snapshot().GetTombstones())
 }
+
+func TestOneChangeDeletesATopicWithItsHiddenTopics(t *testing.T) {
+	state := catalog.NewState(&clusterv1.CatalogSnapshot{
+		Topics: []*catalog.Topic{
+			{Id: 1, Namespace: "n", Name: "gone"}, {Id: 2, Namespace: catalog.HalvesNamespace(1), Name: "p", ParentId: 1},
+			{Id: 10, Namespace: "n", Name: "kept"}, {Id: 11, Namespace: catalog.HalvesNamespace(10), Name: "p", ParentId: 10},
+		},
+		Groups: []*catalog.Group{{Id: 1, TopicId: 2, Name: catalog.CheckGroupName}},
+	})
+	state.Apply(&catalog.Change{Change: &clusterv1.CatalogChange_Delete{Delete: &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_TopicId{TopicId: 1}}}})
+
+	var living, buried []uint64
+	for _, topic := range state.AllTopics() {
+		living = append(living, topic.GetId())
+	}
+	for _, tombstone := range state.Snapshot().GetTombstones() {
+		buried = append(buried, tombstone.GetTopicId())
+	}
+	require.ElementsMatch(t, []uint64{10, 11}, living)
+	require.Equal(t, []uint64{1, 2}, buried)
+	require.Nil(t, state.GroupByID(1))
+}
