@@ -44,6 +44,7 @@ func TestSQLErrors(t *testing.T) {
 		{"a = \x1b", "column 5", `"\x1b"`},
 		{"a = 'é\xff'", "column 7", "UTF-8"},
 		{"a=3 junk", "column 5", `expected AND, OR or the end, found "junk"`},
+		{"a = 3e+", "column 6", `found "e"`},
 		{"a LIKE 'x%'", "column 3", "use CONTAINS"},
 		{"(a not like 'x%')", "column 8", "use CONTAINS"},
 		{"a+1=4", "column 2", "arithmetic"},

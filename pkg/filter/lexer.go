@@ -1,7 +1,6 @@
 package filter
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -33,9 +32,6 @@ func (t token) unquoted() string { return strings.ReplaceAll(t.text[1:len(t.text
 var (
 	keywords = []string{"AND", "BETWEEN", "CONTAINS", "ENDSWITH", "FALSE", "IN", "IS", "NOT", "NULL", "OR", "STARTSWITH", "TRUE"}
 	symbols  = []string{"<>", "<=", ">=", "<", ">", "=", "(", ")", ",", "+", "-"}
-
-	namePattern   = regexp.MustCompile(`^[A-Za-z_$][\w$]*`)
-	numberPattern = regexp.MustCompile(`^(?:\d+[Ll]|(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?)`)
 )
 
 const (
@@ -109,14 +105,14 @@ func scan(text string) (tokenKind, string) {
 	if text[0] == '\'' {
 		return scanString(text)
 	}
-	if name := namePattern.FindString(text); name != "" {
+	if length := numberLength(text); length > 0 {
+		return tokenNumber, strings.ToUpper(text[:length])
+	}
+	if name := text[:len(text)-len(strings.TrimLeftFunc(text, isNamePart))]; name != "" {
 		if upper := strings.ToUpper(name); slices.Contains(keywords, upper) {
 			return tokenSyntax, upper
 		}
 		return tokenName, name
-	}
-	if number := numberPattern.FindString(text); number != "" {
-		return tokenNumber, strings.ToUpper(number)
 	}
 	for _, habit := range habits {
 		if strings.HasPrefix(text, habit.text) {
@@ -137,6 +133,29 @@ func scan(text string) (tokenKind, string) {
 		return tokenMistake, unexpected + "; " + nameRule + ", and a string needs single quotes"
 	}
 	return tokenMistake, unexpected
+}
+
+func isNamePart(r rune) bool {
+	return r == '_' || r == '$' || r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
+}
+
+// numberLength measures the numeric literal that text starts with, if any.
+func numberLength(text string) int {
+	whole, rest := cutDigits(text, false)
+	if whole != "" && rest != "" && rest[0]|lowerCase == 'l' {
+		return len(whole) + 1
+	}
+	fraction, rest := cutFraction(rest, false)
+	if whole == "" && fraction == "" {
+		return 0
+	}
+	if rest != "" && rest[0]|lowerCase == 'e' {
+		unsigned, _ := cutSign(rest[1:])
+		if exponent, after := cutDigits(unsigned, false); exponent != "" {
+			rest = after
+		}
+	}
+	return len(text) - len(rest)
 }
 
 func scanString(text string) (tokenKind, string) {

@@ -103,11 +103,8 @@ func parseMagnitude(text string) (float64, bool) {
 	if hex {
 		rest, marker = text[2:], 'p'
 	}
-	var fraction string
 	whole, rest := cutDigits(rest, hex)
-	if len(rest) > 0 && rest[0] == '.' {
-		fraction, rest = cutDigits(rest[1:], hex)
-	}
+	fraction, rest := cutFraction(rest, hex)
 	exponent, ok := 0, len(rest) == 0 && !hex
 	if len(rest) > 0 && rest[0]|lowerCase == marker {
 		exponent, ok = parseExponent(rest[1:])
@@ -128,6 +125,13 @@ func cutDigits(text string, hex bool) (digits, rest string) {
 		i++
 	}
 	return text[:i], text[i:]
+}
+
+func cutFraction(text string, hex bool) (digits, rest string) {
+	if rest, ok := strings.CutPrefix(text, "."); ok {
+		return cutDigits(rest, hex)
+	}
+	return "", text
 }
 
 func parseExponent(text string) (exponent int, ok bool) {
