@@ -40,8 +40,8 @@ type member struct {
 	// usualSize is that of the messages last sent, or zero. The shard counts messages, so credit in bytes goes by it.
 	usualSize int64
 	// voidBelow is that of the last seek that it has heard of.
-	voidBelow uint64
-	closed    bool
+	voidBelow        uint64
+	closed, withheld bool
 }
 
 // Join implements cluster.Shard.
@@ -85,10 +85,20 @@ func (b *Broker) join(groupID uint64, terms shard.Terms) (cluster.Member, error)
 	return m, nil
 }
 
-func (m *member) Saw(serial uint64) {
+func (m *member) Withhold() {
 	m.broker.journal.Lock()
 	defer m.broker.journal.Unlock()
-	m.state.Serial = serial
+	m.withheld = true
+	m.broker.machine.Want(m.state, 0)
+}
+
+func (m *member) Saw(serial uint64) {
+	s := m.broker.enter()
+	defer m.broker.leave()
+	if m.state.Serial = serial; m.withheld {
+		m.withheld = false
+		m.ask(s)
+	}
 }
 
 func (m *member) Close() { m.end((*shard.Shard).Leave) }
@@ -118,6 +128,9 @@ func (m *member) Credit(messages, bytes int64) {
 
 // ask tells the shard how many more messages the member's credit covers.
 func (m *member) ask(s *shard.Shard) {
+	if m.withheld {
+		return
+	}
 	size := m.usualSize
 	if size == 0 {
 		size = s.UsualSize(m.state)

@@ -105,6 +105,9 @@ func (s *session) take(request *siltv1.ReceiveStreamRequest) error {
 	if request.GetSubscription() != nil {
 		return refusal.Invalid.Errorf("only the first request of a receive stream may have a subscription")
 	}
+	if s.sequential && request.GetSerial() > 0 && len(request.GetReleases()) > 0 {
+		s.member.Withhold()
+	}
 	if err := s.settle(request); err != nil {
 		return err
 	}

@@ -161,6 +161,8 @@ type Delivery struct {
 type Member interface {
 	// Credit lets it be given more. Until it is first given bytes, they are not limited.
 	Credit(messages, bytes int64)
+	// Withhold keeps the member from being leased anything until Saw, so that what it releases is not given back under an old serial.
+	Withhold()
 	// Saw says that the member's requests up to a serial have taken effect. Only a sequential member needs it.
 	Saw(serial uint64)
 	// Next waits for messages, until wait is closed or ctx ends, and gives about maxBytes of them.
