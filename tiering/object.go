@@ -27,6 +27,8 @@ const (
 	leastSaving     = 8
 	leastCompressed = 512
 	blocksLeftAlone = 7
+	// Nor, once that many small blocks in a row have not, on the next few small ones of any queue.
+	smallBlockBytes = 32 << 10
 )
 
 // objectWriter builds a segment object from batches that come queue by queue, in order.
@@ -38,7 +40,9 @@ type objectWriter struct {
 	spans     []index.Span
 	block     index.Span
 	leftAlone int
-	sieve     sieveBuilder
+	// smallMisses counts the small blocks since one was compressed.
+	smallMisses int
+	sieve       sieveBuilder
 }
 
 func (w *objectWriter) add(queue uint64, b batch.Batch) error {
@@ -86,6 +90,12 @@ func (w *objectWriter) compress() {
 	if w.leftAlone--; w.leftAlone >= 0 || len(raw) < leastCompressed {
 		return
 	}
+	small := len(raw) < smallBlockBytes
+	if small {
+		if w.smallMisses++; w.smallMisses > blocksLeftAlone && w.smallMisses%(blocksLeftAlone+1) != 0 {
+			return
+		}
+	}
 	scratch := bufpool.Get(s2.MaxEncodedLen(len(raw)))
 	defer bufpool.Put(scratch)
 	compressed := s2.Encode(scratch[:cap(scratch)], raw) //nolint:staticcheck // S2 is a stored format, so its successor would be another codec
@@ -93,7 +103,9 @@ func (w *objectWriter) compress() {
 		w.leftAlone = blocksLeftAlone
 		return
 	}
-	w.data[w.block.Position+4] = codecS2
+	if w.data[w.block.Position+4] = codecS2; small {
+		w.smallMisses = 0
+	}
 	w.data = append(w.data[:start], compressed...)
 }
 

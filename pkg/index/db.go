@@ -50,7 +50,7 @@ func Open(dir string, logger *slog.Logger) (*DB, error) {
 func badgerOptions(dir string) badger.Options {
 	return badger.DefaultOptions(dir).WithInMemory(dir == "").WithLogger(nil).WithMetricsEnabled(false).
 		WithDetectConflicts(false).WithMemTableSize(memTableBytes).WithNumMemtables(2).
-		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithNumCompactors(2).
+		WithNumLevelZeroTables(6).WithNumLevelZeroTablesStall(16).WithNumCompactors(2).
 		WithValueLogFileSize(1 << 20).WithValueThreshold(64 << 10).
 		WithCompression(options.None).WithBlockCacheSize(0).
 		WithChecksumVerificationMode(options.OnBlockRead)

@@ -2,8 +2,6 @@ package index
 
 import (
 	"bytes"
-	"encoding/binary"
-	"errors"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4"
@@ -27,12 +25,6 @@ const (
 
 	// metaSieve is in badger's byte of user metadata.
 	metaSieve = 1
-)
-
-var (
-	be = binary.BigEndian
-
-	errIncomplete = errors.New("the index lacks part of a container")
 )
 
 // Container names a local segment or, with an epoch and a serial number, an object made from one.
@@ -60,30 +52,18 @@ type Page struct {
 // End gives the offset after the last message.
 func (p Page) End() uint64 { return p.Spans[len(p.Spans)-1].End() }
 
-// Table is one tier of one log.
-type Table struct {
-	db   *DB
-	name string
-}
+// Table indexes objects. Its keys go queue by queue, so one seek finds an offset however many objects there are.
+type Table struct{ keyspace }
 
 // Table gives the table of that name. No name may be a prefix of another.
-func (db *DB) Table(name string) *Table { return &Table{db: db, name: name} }
-
-func (t *Table) key(kind byte) []byte {
-	return append(append(make([]byte, 0, len(t.name)+24), t.name...), kind)
-}
+func (db *DB) Table(name string) *Table { return &Table{keyspace{db: db, name: name}} }
 
 func (t *Table) listKey(container Container, number uint32) []byte {
 	return be.AppendUint32(container.append(t.key(kindList)), number)
 }
 
 // Add records where a container keeps its runs. Adding it again is harmless.
-func (t *Table) Add(container Container, runs []Run) error { return t.add(container, runs, true) }
-
-// AddPart lets Find see some of a container's runs, without Has or Runs taking them for all.
-func (t *Table) AddPart(container Container, runs []Run) error { return t.add(container, runs, false) }
-
-func (t *Table) add(container Container, runs []Run, whole bool) error {
+func (t *Table) Add(container Container, runs []Run) error {
 	return t.db.write(func(writes *badger.WriteBatch) error {
 		var pageKeys []byte
 		for _, run := range runs {
@@ -94,9 +74,6 @@ func (t *Table) add(container Container, runs []Run, whole bool) error {
 					return err
 				}
 			}
-		}
-		if !whole {
-			return nil
 		}
 		var lists uint32
 		for list := range slices.Chunk(pageKeys, listPages*pageKeySize) {
@@ -110,27 +87,7 @@ func (t *Table) add(container Container, runs []Run, whole bool) error {
 }
 
 // Has reports whether a container has been added.
-func (t *Table) Has(container Container) bool {
-	return t.db.view(func(txn *badger.Txn) error {
-		_, err := txn.Get(container.append(t.key(kindContainer)))
-		return err
-	}) == nil
-}
-
-// Containers lists the containers added.
-func (t *Table) Containers() []Container {
-	var containers []Container
-	prefix := t.key(kindContainer)
-	_ = t.db.view(func(txn *badger.Txn) error { // what cannot be read counts as missing
-		it := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
-		defer it.Close()
-		for it.Rewind(); it.Valid(); it.Next() {
-			containers = append(containers, decodeContainer(it.Item().Key()[len(prefix):]))
-		}
-		return nil
-	})
-	return containers
-}
+func (t *Table) Has(container Container) bool { return t.has(container.append(t.key(kindContainer))) }
 
 // Find gives the page that holds an offset.
 func (t *Table) Find(queue, offset uint64) (page Page, found bool) {
@@ -177,11 +134,10 @@ func decodePage(item *badger.Item) (page Page, err error) {
 
 // pageKeys gives the keys of a container's pages, in the order added, and how many lists hold them.
 func (t *Table) pageKeys(txn *badger.Txn, container Container) (keys [][]byte, lists uint32, err error) {
-	marker, err := get(txn, container.append(t.key(kindContainer)))
-	if err != nil || len(marker) != 4 {
-		return nil, 0, errIncomplete
+	if lists, err = getCount(txn, container.append(t.key(kindContainer))); err != nil {
+		return nil, 0, err
 	}
-	for number := range be.Uint32(marker) {
+	for number := range lists {
 		list, err := get(txn, t.listKey(container, number))
 		if err != nil || len(list)%pageKeySize != 0 {
 			return keys, number, errIncomplete
@@ -190,43 +146,7 @@ func (t *Table) pageKeys(txn *badger.Txn, container Container) (keys [][]byte, l
 			keys = append(keys, append(t.key(kindPage), key...))
 		}
 	}
-	return keys, be.Uint32(marker), nil
-}
-
-func get(txn *badger.Txn, key []byte) ([]byte, error) {
-	item, err := txn.Get(key)
-	if err != nil {
-		return nil, err
-	}
-	return item.ValueCopy(nil)
-}
-
-// Runs gives back what was added for a container, if all of it is there.
-func (t *Table) Runs(container Container) (runs []Run, found bool) {
-	err := t.db.view(func(txn *badger.Txn) error {
-		keys, _, err := t.pageKeys(txn, container)
-		if err != nil {
-			return err
-		}
-		for _, key := range keys {
-			item, err := txn.Get(key)
-			if err != nil {
-				return err
-			}
-			page, err := decodePage(item)
-			if err != nil || page.Container != container {
-				return errIncomplete
-			}
-			queue := be.Uint64(key[len(key)-pageKeySize:])
-			if last := len(runs) - 1; last >= 0 && runs[last].Queue == queue {
-				runs[last].Spans = append(runs[last].Spans, page.Spans...)
-			} else {
-				runs = append(runs, Run{Queue: queue, Spans: page.Spans, Sieve: page.Sieve})
-			}
-		}
-		return nil
-	})
-	return runs, err == nil
+	return keys, lists, nil
 }
 
 // Remove forgets a container.
@@ -240,12 +160,5 @@ func (t *Table) Remove(container Container) error {
 		}
 		return nil
 	})
-	return t.db.write(func(writes *badger.WriteBatch) error {
-		for _, key := range keys {
-			if err := writes.Delete(key); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return t.remove(keys)
 }

@@ -40,8 +40,8 @@ func TestTableFindsWhatItHasAndNothingElse(t *testing.T) {
 		require.NoError(t, table.Add(Container{Segment: segment}, runsOf(segment, 2, spans)))
 	}
 	require.NoError(t, table.Remove(Container{Segment: 1}))
-	require.Equal(t, []Container{{Segment: 0}, {Segment: 2}}, table.Containers())
-	require.Empty(t, db.Table("b").Containers())
+	require.True(t, table.Has(Container{Segment: 2}))
+	require.False(t, table.Has(Container{Segment: 1}) || db.Table("b").Has(Container{Segment: 2}))
 	for offset := range uint64(7 * spans) {
 		segment := offset / (2 * spans)
 		page, found := table.Find(1, offset)
@@ -54,23 +54,19 @@ func TestTableFindsWhatItHasAndNothingElse(t *testing.T) {
 	require.False(t, found)
 }
 
-func TestRunsAreGivenOnlyWhole(t *testing.T) {
+func TestTableKeepsTheSieveOfARun(t *testing.T) {
 	db := open(t, "")
 	defer db.Close()
-	table, container, runs := db.Table("a"), Container{Segment: 1}, runsOf(1, listPages+1, 1)
-	require.NoError(t, table.AddPart(container, runs[:1]))
-	_, found := table.Find(0, 2)
-	require.True(t, found)
-	_, found = table.Runs(container)
-	require.False(t, found || table.Has(container))
-
-	require.NoError(t, table.Add(container, runs))
-	got, _ := table.Runs(container)
-	require.Equal(t, runs, got)
-
-	require.NoError(t, table.Add(Container{Segment: 2}, runs[:1]))
-	_, found = table.Runs(container)
-	require.False(t, found, "another container has taken one of its pages")
+	table, runs := db.Table("a"), runsOf(0, listPages+1, 1)
+	runs[1].Sieve = Section{Position: 70_000, Length: 40}
+	require.NoError(t, table.Add(Container{}, runs))
+	for _, run := range runs[:2] {
+		page, _ := table.Find(run.Queue, 0)
+		require.Equal(t, Page{Spans: run.Spans, Sieve: run.Sieve}, page)
+	}
+	require.NoError(t, table.Remove(Container{}))
+	_, found := table.Find(listPages, 0)
+	require.False(t, found, "the second list of pages was removed too")
 }
 
 // Images of an open database are what a crash leaves.
@@ -79,6 +75,7 @@ func TestFlippedBitCostsOnlyEntries(t *testing.T) {
 	fill := func(segment uint64) *DB {
 		db := open(t, closed)
 		require.NoError(t, db.Table("a").Add(Container{Segment: segment}, runsOf(segment, 8, 200)))
+		require.NoError(t, db.Shelves("b").Add(segment, runsOf(segment, 8, 200)))
 		return db
 	}
 	require.NoError(t, fill(0).Close())
@@ -119,7 +116,7 @@ func TestDamagedLengthInATableDoesNotPanic(t *testing.T) {
 func TestDamageToAnOpenTableCostsOnlyEntries(t *testing.T) {
 	dir, runs := t.TempDir(), runsOf(0, 3, 200)
 	db := open(t, dir)
-	require.NoError(t, db.Table("a").Add(Container{}, runs))
+	require.NoError(t, db.Shelves("a").Add(0, runs))
 	require.NoError(t, db.Close())
 	db = open(t, dir)
 	defer db.Close()
@@ -133,7 +130,7 @@ func TestDamageToAnOpenTableCostsOnlyEntries(t *testing.T) {
 	for at := range len(data) - db.onDisk.Tables()[0].IndexSz - 32 {
 		_, err := file.WriteAt([]byte{data[at] ^ 0x40}, int64(at))
 		require.NoError(t, err)
-		if got, found := db.Table("a").Runs(Container{}); found {
+		if got, found := db.Shelves("a").Runs(0); found {
 			require.Equal(t, runs, got)
 		}
 		_, err = file.WriteAt(data[at:at+1], int64(at))
@@ -165,7 +162,7 @@ func requireRightOrMissing(t *testing.T, dir string) {
 	table := db.Table("a")
 	for segment := range uint64(2) {
 		container, runs := Container{Segment: segment}, runsOf(segment, 8, 200)
-		if got, found := table.Runs(container); found {
+		if got, found := db.Shelves("b").Runs(segment); found {
 			require.Equal(t, runs, got)
 		}
 		require.NoError(t, table.Add(container, runs))

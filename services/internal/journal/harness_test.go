@@ -2,9 +2,11 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -38,10 +40,13 @@ func (q *queues) Restore(snapshot []byte) error {
 	return json.Unmarshal(snapshot, q)
 }
 
+func endOf(b batch.Batch) batch.Stamp {
+	return batch.Stamp{Offset: b.End(), Time: b.Stamp().Time, Bytes: b.Stamp().Bytes + uint64(len(b))}
+}
+
 func (q *queues) Replay(record Record) error {
 	for _, part := range record.Parts {
-		b := part.Batch
-		q.Ends[part.Queue] = batch.Stamp{Offset: b.End(), Time: b.Stamp().Time, Bytes: b.Stamp().Bytes + uint64(len(b))}
+		q.Ends[part.Queue] = endOf(part.Batch)
 	}
 	for _, discard := range record.Discards {
 		q.Starts[discard.GetQueue()] = discard.GetBelow()
@@ -63,6 +68,9 @@ type rig struct {
 	store    *buckettest.Memory
 	gate     *buckettest.Faulty
 	hotBytes int64
+	// These have a small default.
+	segmentBytes int64
+	cacheBytes   int
 	// name is that of the directory and of the prefix.
 	name       string
 	companions []Config
@@ -79,7 +87,7 @@ func newRig(t *testing.T) *rig {
 
 // tryOpen starts with an empty index.
 func (r *rig) tryOpen() error {
-	logger, cache := slog.New(slog.DiscardHandler), tiering.NewCache(1<<20)
+	logger, cache := slog.New(slog.DiscardHandler), tiering.NewCache(cmp.Or(r.cacheBytes, 1<<20))
 	db, err := index.Open("", logger)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() {
@@ -89,7 +97,7 @@ func (r *rig) tryOpen() error {
 	j, err := Open(r.t.Context(), Config{
 		Environment: Environment{Disk: r.disk, Index: db, Cache: cache, Logger: logger, SegmentAge: time.Hour},
 		Dir:         "/" + r.name, Store: tiering.Store{Bucket: r.gate, Prefix: r.name + "/"},
-		SegmentBytes: segmentBytes, HotBytes: r.hotBytes, Companions: r.companions,
+		SegmentBytes: cmp.Or(r.segmentBytes, segmentBytes), HotBytes: r.hotBytes, Companions: r.companions,
 	}, &r.state)
 	if err != nil {
 		return err
@@ -124,24 +132,40 @@ func (r *rig) commit(record Record) {
 	require.NoError(r.t, r.Wait(r.t.Context(), end))
 }
 
-func (r *rig) send(queue uint64, messages, size int) {
+// stamp puts a batch after the last one stamped for a queue, which the caller must then commit.
+func (r *rig) stamp(queue uint64, b batch.Batch) Part {
+	stamp := r.state.Ends[queue]
+	if sent := r.sent[queue]; len(sent) > 0 {
+		stamp = endOf(sent[len(sent)-1])
+	}
+	r.now++
+	stamp.Time = r.now
+	b.SetStamp(stamp)
+	r.sent[queue] = append(r.sent[queue], b)
+	return Part{Queue: queue, Batch: b}
+}
+
+func (r *rig) part(queue uint64, messages, size int) Part {
 	var builder batch.Builder
 	for range messages {
 		builder.Add(bytes.Repeat([]byte{byte(r.now)}, size), nil)
 	}
-	b, stamp := builder.Finish(batch.Origin{}), r.state.Ends[queue]
-	r.now++
-	stamp.Time = r.now
-	b.SetStamp(stamp)
-	r.commit(Record{Parts: []Part{{queue, b}}})
-	r.sent[queue] = append(r.sent[queue], b)
+	return r.stamp(queue, slices.Clone(builder.Finish(batch.Origin{})))
 }
 
-// discard gives up a queue's oldest batches.
-func (r *rig) discard(queue uint64, batches int) {
+func (r *rig) send(queue uint64, messages, size int) {
+	r.commit(Record{Parts: []Part{r.part(queue, messages, size)}})
+}
+
+// discardOf gives up a queue's oldest batches, which the caller must then commit.
+func (r *rig) discardOf(queue uint64, batches int) *clusterv1.Discard {
 	first, last := r.sent[queue][0], r.sent[queue][batches-1]
-	r.commit(Record{Discards: []*clusterv1.Discard{{Queue: queue, Below: last.End(), FirstTime: first.Stamp().Time, LastTime: last.Stamp().Time}}})
 	r.sent[queue] = r.sent[queue][batches:]
+	return &clusterv1.Discard{Queue: queue, Below: last.End(), FirstTime: first.Stamp().Time, LastTime: last.Stamp().Time}
+}
+
+func (r *rig) discard(queue uint64, batches int) {
+	r.commit(Record{Discards: []*clusterv1.Discard{r.discardOf(queue, batches)}})
 }
 
 func (r *rig) read(queue uint64, want batch.Batch) error {

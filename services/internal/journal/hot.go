@@ -9,16 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/siltmq/silt/pkg/batch"
-	"github.com/siltmq/silt/pkg/bufpool"
-	"github.com/siltmq/silt/pkg/commitlog"
 	"github.com/siltmq/silt/pkg/index"
-)
-
-const (
-	// Neighbouring records are read at once, if little lies between them.
-	maxReadBytes = 1 << 20
-	maxReadGap   = 4 << 10
 )
 
 // spansByQueue is one segment's batches.
@@ -40,7 +31,7 @@ func (s spansByQueue) runs() []index.Run {
 
 // hotIndex finds batches in local segments: the newest from memory, the others from the index database.
 type hotIndex struct {
-	table      *index.Table
+	shelves    *index.Shelves
 	rescanning *semaphore.Weighted
 
 	mu     sync.RWMutex
@@ -58,16 +49,15 @@ func (h *hotIndex) add(at Position, record Record, size int) {
 	spans.add(at, record, size)
 }
 
-func (h *hotIndex) find(queue, offset uint64) (index.Page, bool) {
+func (h *hotIndex) findRecent(queue, offset uint64) (index.Page, bool) {
 	h.mu.RLock()
+	defer h.mu.RUnlock()
 	for segment, spans := range h.recent {
 		if _, found := index.Locate(spans[queue], offset); found {
-			defer h.mu.RUnlock()
 			return index.Page{Container: index.Container{Segment: segment}, Spans: spans[queue]}, true
 		}
 	}
-	h.mu.RUnlock()
-	return h.table.Find(queue, offset)
+	return index.Page{}, false
 }
 
 // flush moves the segments before active, which must be durable, from memory to the database.
@@ -79,7 +69,7 @@ func (h *hotIndex) flush(active uint64) error {
 		if segment >= active {
 			continue
 		}
-		if err := h.table.Add(index.Container{Segment: segment}, spans.runs()); err != nil {
+		if err := h.shelves.Add(segment, spans.runs()); err != nil {
 			return err
 		}
 		h.forget(segment)
@@ -95,7 +85,7 @@ func (h *hotIndex) forget(segment uint64) {
 
 func (h *hotIndex) remove(segment uint64) error {
 	h.forget(segment)
-	return h.table.Remove(index.Container{Segment: segment})
+	return h.shelves.Remove(segment)
 }
 
 // runsOf gives the batches of a sealed segment.
@@ -106,7 +96,7 @@ func (j *Journal) runsOf(segment uint64) ([]index.Run, error) {
 	if spans != nil {
 		return spans.runs(), nil
 	}
-	if runs, found := j.hot.table.Runs(index.Container{Segment: segment}); found {
+	if runs, found := j.hot.shelves.Runs(segment); found {
 		return runs, nil
 	}
 	return j.rescan(segment)
@@ -129,11 +119,11 @@ func (j *Journal) rescan(segment uint64) ([]index.Run, error) {
 		return err
 	})
 	if err != nil {
-		// Without the note that makes it a whole container, so that nobody offloads it as one.
-		return nil, errors.Join(err, j.hot.table.AddPart(index.Container{Segment: segment}, spans.runs()))
+		// Without the note that makes it a whole segment, so that nobody offloads it as one.
+		return nil, errors.Join(err, j.hot.shelves.AddPart(segment, spans.runs()))
 	}
 	runs := spans.runs()
-	return runs, j.hot.table.Add(index.Container{Segment: segment}, runs)
+	return runs, j.hot.shelves.Add(segment, runs)
 }
 
 // reindexHot rescans the sealed segments that the index lacks or, with all, every one.
@@ -147,7 +137,7 @@ func (j *Journal) reindexHot(ctx context.Context, all bool) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if !all && j.hot.table.Has(index.Container{Segment: segment.Number}) {
+		if !all && j.hot.shelves.Has(segment.Number) {
 			continue
 		}
 		// The bucket stands in for an offloaded segment that is damaged, or was retired meanwhile.
@@ -156,35 +146,4 @@ func (j *Journal) reindexHot(ctx context.Context, all bool) error {
 		}
 	}
 	return damage
-}
-
-// visitSpans reads the batches that spans name, and gives them to visit until it returns false.
-func visitSpans(reader *commitlog.Reader, queue uint64, spans []index.Span, visit func(batch.Batch) bool) error {
-	var buffer []byte
-	defer func() { bufpool.Put(buffer) }()
-	for len(spans) > 0 {
-		start, end, count := spans[0].Position, spans[0].Position+spans[0].Length, 1
-		for ; count < len(spans) && spans[count].Position-end <= maxReadGap; count++ {
-			next := spans[count].Position + spans[count].Length
-			if next-start > maxReadBytes {
-				break
-			}
-			end = next
-		}
-		buffer = bufpool.Grow(buffer[:0], int(end-start))[:end-start]
-		if err := reader.ReadAt(buffer, start); err != nil {
-			return err
-		}
-		for _, span := range spans[:count] {
-			b, whole := batchIn(buffer[span.Position-start:][:span.Length], queue, span)
-			if !whole {
-				return reader.DamagedAt(span.Position)
-			}
-			if !visit(b) {
-				return nil
-			}
-		}
-		spans = spans[count:]
-	}
-	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/siltmq/silt/pkg/batch"
-	"github.com/siltmq/silt/pkg/commitlog"
 	"github.com/siltmq/silt/pkg/index"
 	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
@@ -195,20 +194,6 @@ func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Flo
 		return j.retire(segment)
 	}
 	return err
-}
-
-func addRuns(reader *commitlog.Reader, runs []index.Run, add func(uint64, batch.Batch) error) error {
-	for _, run := range runs {
-		var failure error
-		err := visitSpans(reader, run.Queue, run.Spans, func(b batch.Batch) bool {
-			failure = add(run.Queue, b)
-			return failure == nil
-		})
-		if err := errors.Join(err, failure); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (j *Journal) sweep(ctx context.Context, checkpoint *clusterv1.Checkpoint) error {

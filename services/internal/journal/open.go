@@ -216,7 +216,7 @@ func (j *Journal) logConfig() commitlog.Config {
 
 func (j *Journal) restore(checkpoint *clusterv1.Checkpoint) error {
 	id := j.owner.identity.GetDiskId()
-	j.hot.table = j.config.Index.Table(id + "h")
+	j.hot.shelves = j.config.Index.Shelves(id + "h")
 	j.archive = tiering.NewArchive(j.config.Store, checkpoint.GetManifest(), j.config.Index.Table(id+"c"), j.config.Cache)
 	for _, discard := range checkpoint.GetDiscards() {
 		j.discards[discard.GetQueue()] = discard
@@ -243,9 +243,9 @@ func (j *Journal) replay(checkpoint *clusterv1.Checkpoint) (err error) {
 }
 
 func (j *Journal) start() error {
-	for _, container := range j.hot.table.Containers() {
-		if !j.log.IsSealed(container.Segment) {
-			if err := j.hot.table.Remove(container); err != nil {
+	for _, segment := range j.hot.shelves.Segments() {
+		if !j.log.IsSealed(segment) {
+			if err := j.hot.shelves.Remove(segment); err != nil {
 				return err
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -39,12 +40,29 @@ type reindexing struct {
 	last time.Time
 }
 
+// find prefers a local segment. For one that is offloaded, the index of the bucket says which.
 func (j *Journal) find(queue, offset uint64) (place, bool) {
-	if page, found := j.hot.find(queue, offset); found && j.isLocal(page.Container.Segment) {
+	if page, found := j.hot.findRecent(queue, offset); found && j.isLocal(page.Container.Segment) {
 		return place{Page: page, hot: true}, true
 	}
-	page, found := j.archive.Find(queue, offset)
-	return place{Page: page}, found
+	if cold, found := j.archive.Find(queue, offset); found {
+		if segment := cold.Container.Segment; j.log.IsSealed(segment) {
+			if page, found := j.hot.shelves.Find([]uint64{segment}, queue, offset); found {
+				return place{Page: page, hot: true}, true
+			}
+		}
+		return place{Page: cold}, true
+	}
+	var local []uint64
+	for _, segment := range j.log.Sealed() {
+		local = append(local, segment.Number)
+	}
+	offloaded, _ := slices.BinarySearch(local, j.archive.Manifest().GetOffloaded()+1)
+	page, found := j.hot.shelves.Find(local[offloaded:], queue, offset)
+	if !found {
+		page, found = j.hot.shelves.Find(local[:offloaded], queue, offset)
+	}
+	return place{Page: page, hot: true}, found
 }
 
 func (j *Journal) isLocal(segment uint64) bool {

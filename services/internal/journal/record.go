@@ -59,7 +59,8 @@ func (e *recordEncoder) encode(r Record) (pieces [][]byte, size int, err error) 
 	for i := 1; i < len(r.Parts); i++ {
 		framing = le.AppendUint64(framing, r.Parts[i].Queue)
 	}
-	pieces, size = append(e.pieces[:0], framing[:end]), len(framing)
+	pieces, size = e.pieces[:0], len(framing)
+	pieces = append(pieces, framing[:end])
 	for i, part := range r.Parts {
 		if i > 0 {
 			pieces, end = append(pieces, framing[end:end+queueSize]), end+queueSize
