@@ -13,6 +13,8 @@ import (
 	"github.com/siltmq/silt/cmd/silt/internal/human"
 )
 
+var errNotBool = errors.New("expected true or false")
+
 // applyEnvironment gives each flag that is not on the command line the value of its variable, unless that is empty.
 func (p *process) applyEnvironment(command *cobra.Command) (err error) {
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -23,7 +25,7 @@ func (p *process) applyEnvironment(command *cobra.Command) (err error) {
 		}
 		if cause := flag.Value.Set(text); cause != nil {
 			if flag.Value.Type() == "bool" {
-				cause = errors.New("expected true or false")
+				cause = errNotBool
 			}
 			err = usagef("invalid value %q in %s: %w", text, variable, cause)
 		}
@@ -78,10 +80,12 @@ func textFlag(kind string, target *string, check func(string) error) pflag.Value
 	return newFlag(kind, target, func(text string) (string, error) { return text, check(text) }, strconv.Quote)
 }
 
+var errEmpty = errors.New("it cannot be empty")
+
 // notEmpty catches the unset shell variable that would otherwise pass for the flag's absence.
 func notEmpty(text string) error {
 	if strings.TrimSpace(text) == "" {
-		return errors.New("it cannot be empty")
+		return errEmpty
 	}
 	return nil
 }
@@ -107,12 +111,37 @@ func positiveDurationFlag(target *time.Duration) pflag.Value {
 	}, human.Duration)
 }
 
-func numberFlag[T int | uint32](target *T, least, most T) pflag.Value {
+func numberFlag[T int | uint32 | uint64](target *T, least, most T) pflag.Value {
 	return newFlag("N", target, func(text string) (T, error) {
 		number, err := human.ParseCount(text, uint64(least), uint64(most))
 		return T(number), err
 	}, human.Count[T])
 }
 
+func timeFlag(target *time.Time) pflag.Value {
+	return newFlag("TIME", target, func(text string) (time.Time, error) { return human.ParseTime(text, time.Now()) }, time.Time.String)
+}
+
+// listFlag may be repeated, and takes no empty value.
+func listFlag(kind string, target *[]string) pflag.Value {
+	return &parsedFlag{kind: kind, set: func(text string) error {
+		if text == "" {
+			return errEmpty
+		}
+		*target = append(*target, text)
+		return nil
+	}}
+}
+
 // countFlag refuses zero, which stands for no limit.
 func countFlag(target *int) pflag.Value { return numberFlag(target, 1, math.MaxInt) }
+
+// countChanged gives how many of the flags are set.
+func countChanged(flags *pflag.FlagSet, names ...string) (count int) {
+	for _, name := range names {
+		if flags.Changed(name) {
+			count++
+		}
+	}
+	return count
+}

@@ -3,42 +3,29 @@ package cli
 import (
 	"context"
 	"errors"
-	"iter"
-	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/siltmq/silt/cmd/silt/internal/display"
-	"github.com/siltmq/silt/cmd/silt/internal/human"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 func (p *process) groupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "group",
-		Short: "Create, list, show, update and delete consumer groups",
-		Long: `Create, list, show, update and delete consumer groups.
+		Short: "Manage, move and pause consumer groups",
+		Long: `Manage, move and pause consumer groups.
 
 A group belongs to one topic. Its members share the topic's messages, and each group gets them all.`,
 		Example: `  silt group create orders billing
   silt group list orders`,
 	}
-	command.AddCommand(p.groupCreateCommand(), p.groupListCommand(), p.groupShowCommand(), p.groupUpdateCommand(), p.groupDeleteCommand())
+	command.AddCommand(
+		p.groupCreateCommand(), p.groupListCommand(), p.groupShowCommand(), p.groupUpdateCommand(), p.groupDeleteCommand(), p.groupSeekCommand(),
+		p.groupPauseCommand("pause", "Stop giving a group's members messages", "Paused", true),
+		p.groupPauseCommand("resume", "Give a paused group's members messages again", "Resumed", false),
+	)
 	return command
-}
-
-// groupSettingsFlags adds the flags, and returns a function that gives those that were set, or nil.
-func groupSettingsFlags(command *cobra.Command) func() *siltv1.GroupSettings {
-	var lease time.Duration
-	command.Flags().Var(positiveDurationFlag(&lease), "lease", "how long a member may hold a message; 30s on a new group")
-	return func() *siltv1.GroupSettings {
-		if lease == 0 {
-			return nil
-		}
-		return &siltv1.GroupSettings{Lease: durationpb.New(lease)}
-	}
 }
 
 func (p *process) groupCreateCommand() *cobra.Command {
@@ -46,7 +33,8 @@ func (p *process) groupCreateCommand() *cobra.Command {
 		Use:   "create TOPIC GROUP",
 		Short: "Create a group",
 		Example: `  silt group create orders billing
-  silt group create orders alerts --from latest --lease 5m`,
+  silt group create orders alerts --from latest --lease 5m
+  silt group create orders refunds --filter 'returned || cancelled' --max-attempts 5 --backoff 10s`,
 		Args: takes("TOPIC", "GROUP"),
 	}
 	from := earliest
@@ -59,7 +47,7 @@ func (p *process) groupCreateCommand() *cobra.Command {
 	completeFlag(command, "from", words(earliest, latest))
 	settings := groupSettingsFlags(command)
 	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
-		created, err := s.admin.CreateGroup(ctx, &siltv1.CreateGroupRequest{Topic: args[0], Name: args[1], Settings: settings(), FromLatest: from == latest})
+		created, err := s.admin.CreateGroup(ctx, &siltv1.CreateGroupRequest{Topic: args[0], Name: args[1], Settings: settings, FromLatest: from == latest})
 		if err != nil {
 			return err
 		}
@@ -68,95 +56,94 @@ func (p *process) groupCreateCommand() *cobra.Command {
 	return command
 }
 
-func (p *process) groupListCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:        "list [TOPIC]",
-		Short:      "List the groups of a topic, or of all topics",
-		SuggestFor: []string{"ls"},
-		Example: `  silt group list
-  silt group list orders --json | jq 'select(.lag > 1000)'`,
-		Args: takes("[TOPIC]"),
-	}
-	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
-		topic := ""
-		if len(args) > 0 {
-			topic = args[0]
-		}
-		header := []string{"TOPIC", "GROUP", "LAG", "LEASED", "MEMBERS", "LEASE"}
-		return printList(s, s.groups(ctx, topic), header, func(group *siltv1.Group) []string {
-			return []string{
-				group.GetTopic(), group.GetName(), human.Count(group.GetLag()), human.Count(group.GetLeased()),
-				human.Count(group.GetMembers()), human.Duration(group.GetSettings().GetLease().AsDuration()),
-			}
-		})
-	}, completeTopics)
-	return command
-}
-
-func (s *session) groups(ctx context.Context, topic string) iter.Seq2[*siltv1.Group, error] {
-	return allPages(func(token string) ([]*siltv1.Group, string, error) {
-		page, err := s.admin.ListGroups(ctx, &siltv1.ListGroupsRequest{Topic: topic, PageSize: pageSize, PageToken: token})
-		return page.GetGroups(), page.GetNextPageToken(), err
-	})
-}
-
-func (p *process) groupShowCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:        "show TOPIC GROUP",
-		Short:      "Show a group's settings and position",
-		SuggestFor: []string{"get", "describe", "info"},
-		Example: `  silt group show orders billing
-  silt group show orders billing --json | jq .lag`,
-		Args: takes("TOPIC", "GROUP"),
-	}
-	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
-		found, err := s.admin.GetGroup(ctx, &siltv1.GetGroupRequest{Topic: args[0], Name: args[1]})
-		if err != nil {
-			return err
-		}
-		return s.show(found.GetGroup(), groupTables(found.GetGroup())...)
-	}, completeTopics, completeGroups)
-	return command
-}
-
-func groupTables(group *siltv1.Group) []*display.Table {
-	var summary, queues display.Table
-	summary.Add("Group", group.GetName())
-	summary.Add("Topic", group.GetTopic())
-	summary.Add("Namespace", group.GetNamespace())
-	summary.Add("Created", localTime(group.GetCreated()))
-	summary.Add("Lag", human.Count(group.GetLag()))
-	summary.Add("Leased", human.Count(group.GetLeased()))
-	summary.Add("Members", human.Count(group.GetMembers()))
-	summary.Add("Lease", human.Duration(group.GetSettings().GetLease().AsDuration()))
-	queues.Add("QUEUE", "ACKED BELOW")
-	for i, offset := range group.GetAckedBelow() {
-		queues.Add(strconv.Itoa(i), offsetText(offset))
-	}
-	return []*display.Table{&summary, &queues}
-}
-
 func (p *process) groupUpdateCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "update TOPIC GROUP",
-		Short:   "Change a group's settings",
-		Example: "  silt group update orders billing --lease 2m",
-		Args:    takes("TOPIC", "GROUP"),
+		Use:   "update TOPIC GROUP",
+		Short: "Change a group's settings, keeping those not named",
+		Example: `  silt group update orders billing --lease 2m --max-attempts 5
+  silt group update orders billing --filter '*' --sql ''`,
+		Args: takes("TOPIC", "GROUP"),
 	}
 	settings := groupSettingsFlags(command)
 	command.PreRunE = func(*cobra.Command, []string) error {
-		if settings() == nil {
-			return usagef("nothing to change; give --lease")
+		if proto.Size(settings) == 0 {
+			return usagef("nothing to change; give a setting, such as --lease")
 		}
 		return nil
 	}
 	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
-		updated, err := s.admin.UpdateGroup(ctx, &siltv1.UpdateGroupRequest{Topic: args[0], Name: args[1], Settings: settings()})
+		// The API replaces a filter whole.
+		if tags, sql := command.Flags().Changed("filter"), command.Flags().Changed("sql"); tags != sql {
+			group, err := s.getGroup(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			if present := group.GetSettings().GetFilter(); tags {
+				settings.Filter.Sql = present.GetSql()
+			} else {
+				settings.Filter.Tags = present.GetTags()
+			}
+		}
+		return s.updateGroup(ctx, args[0], args[1], settings, "Updated")
+	}, completeTopics, completeGroups)
+	return command
+}
+
+func (s *session) updateGroup(ctx context.Context, topic, name string, settings *siltv1.GroupSettings, verb string) error {
+	updated, err := s.admin.UpdateGroup(ctx, &siltv1.UpdateGroupRequest{Topic: topic, Name: name, Settings: settings})
+	if err != nil {
+		return err
+	}
+	return s.report(updated.GetGroup(), "%s group %q of topic %q.", verb, name, topic)
+}
+
+// groupPauseCommand makes pause or resume.
+func (p *process) groupPauseCommand(name, short, done string, paused bool) *cobra.Command {
+	command := &cobra.Command{
+		Use:     name + " TOPIC GROUP",
+		Short:   short,
+		Example: "  silt group " + name + " orders billing",
+		Args:    takes("TOPIC", "GROUP"),
+	}
+	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
+		return s.updateGroup(ctx, args[0], args[1], &siltv1.GroupSettings{Paused: &paused}, done)
+	}, completeTopics, completeGroups)
+	return command
+}
+
+func (p *process) groupSeekCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:        "seek TOPIC GROUP earliest|latest|OFFSET|TIME",
+		Short:      "Move a group back or forward",
+		SuggestFor: []string{"reset", "rewind", "skip"},
+		Long: `Move a group back or forward, even while it has members.
+
+What is before the new position counts as settled, and what is from it on as
+never delivered. A time names the first message stored at or after it.`,
+		Example: `  silt group seek orders billing earliest
+  silt group seek orders billing '2h ago'
+  silt group seek orders billing 1500 --queue 3`,
+		Args: takes("TOPIC", "GROUP", "POSITION"),
+	}
+	var (
+		to    *siltv1.Selection
+		queue *uint32
+	)
+	command.Flags().Var(optionalNumber(&queue, 0), "queue", "move only in this queue")
+	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		if to, err = parseStart(args[2]); err != nil {
+			return usagef("invalid position %q: %w", args[2], err)
+		}
+		to.Queue = queue
+		return nil
+	}
+	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
+		moved, err := s.admin.Seek(ctx, &siltv1.SeekRequest{Topic: args[0], Name: args[1], To: to})
 		if err != nil {
 			return err
 		}
-		return s.report(updated.GetGroup(), "Updated group %q of topic %q.", args[1], args[0])
-	}, completeTopics, completeGroups)
+		return s.report(moved.GetGroup(), "Moved group %q of topic %q; its lag is %s.", args[1], args[0], lagText(moved.GetGroup()))
+	}, completeTopics, completeGroups, func(context.Context, *session, []string, string) []string { return []string{earliest, latest} })
 	return command
 }
 

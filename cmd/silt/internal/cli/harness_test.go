@@ -213,13 +213,24 @@ func objects(t *testing.T, text string) (all []map[string]any) {
 	return all
 }
 
+// column gives one field of each object.
+func column(t *testing.T, text, field string) (values []any) {
+	t.Helper()
+	for _, object := range objects(t, text) {
+		values = append(values, object[field])
+	}
+	return values
+}
+
 var (
-	anyTime = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+(Z|\+08:00)`)
-	anyID   = regexp.MustCompile(`"id":"[^"]+"`)
+	anyTime     = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+(Z|\+08:00)`)
+	anyID       = regexp.MustCompile(`"id":"[^"]+"`)
+	anyPosition = regexp.MustCompile(`"position":"\d+"`)
 )
 
 // stable replaces what differs from run to run.
 func stable(text string) string {
+	text = anyPosition.ReplaceAllString(text, `"position":"POSITION"`)
 	return anyID.ReplaceAllString(anyTime.ReplaceAllString(text, "TIME"), `"id":"ID"`)
 }
 

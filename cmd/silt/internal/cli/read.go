@@ -4,19 +4,12 @@ import (
 	"context"
 	"errors"
 	"math"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/siltmq/silt/cmd/silt/internal/human"
 	"github.com/siltmq/silt/cmd/silt/internal/printer"
 	"github.com/siltmq/silt/pkg/client"
-)
-
-const (
-	earliest = "earliest"
-	latest   = "latest"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 func (p *process) readCommand() *cobra.Command {
@@ -33,7 +26,7 @@ It goes from the earliest message to the current end, and changes nothing.`,
 		Args: takes("TOPIC"),
 	}
 	var (
-		start  []client.ReadOption
+		start  = &siltv1.Selection{}
 		count  int
 		queue  uint32
 		follow bool
@@ -48,7 +41,7 @@ It goes from the earliest message to the current end, and changes nothing.`,
 	flags.BoolVarP(&follow, "follow", "f", false, "wait for new messages instead of stopping at the end")
 	completeFlag(command, "from", words(earliest, latest))
 	p.clientCommand(command, func(ctx context.Context, s *session, args []string) error {
-		options := append([]client.ReadOption{client.ReuseBuffers()}, start...)
+		options := append(readingFrom(start), client.ReuseBuffers())
 		if count > 0 {
 			options = append(options, client.WithMaxMessages(count))
 		}
@@ -56,28 +49,11 @@ It goes from the earliest message to the current end, and changes nothing.`,
 			options = append(options, client.OnQueue(queue))
 		}
 		if follow {
-			return endedByInterrupt(ctx, s.follow(ctx, args[0], options))
+			return s.untilInterrupted(ctx, func(ctx context.Context) error { return s.read(ctx, args[0], append(options, client.Follow())) })
 		}
 		return s.read(ctx, args[0], options)
 	}, completeTopics)
 	return command
-}
-
-func parseStart(text string) ([]client.ReadOption, error) {
-	switch text = strings.TrimSpace(text); {
-	case strings.EqualFold(text, earliest):
-		return nil, nil
-	case strings.EqualFold(text, latest):
-		return []client.ReadOption{client.FromLatest()}, nil
-	case text != "" && strings.Trim(text, "0123456789") == "":
-		offset, err := human.ParseCount(text, 0, math.MaxUint64)
-		return []client.ReadOption{client.FromOffset(offset)}, err
-	}
-	moment, err := human.ParseTime(text, time.Now())
-	if errors.Is(err, human.ErrNotTime) {
-		err = errors.New(`expected earliest, latest, an offset, or a time such as 2027-01-02, "2027-01-02 10:00", 2027-01-02T10:00:00Z or "10m ago"`)
-	}
-	return []client.ReadOption{client.FromTime(moment)}, err
 }
 
 func (s *session) read(ctx context.Context, topic string, options []client.ReadOption) error {
@@ -98,19 +74,6 @@ func (s *session) read(ctx context.Context, topic string, options []client.ReadO
 		}
 	}
 	return nil
-}
-
-func (s *session) follow(ctx context.Context, topic string, options []client.ReadOption) error {
-	// Whichever ends first ends the other, and gives the result.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	results := make(chan error, 2)
-	go func() { results <- s.watchServer(ctx) }()
-	go func() { results <- s.read(ctx, topic, append(options, client.Follow())) }()
-	err := <-results
-	cancel()
-	<-results
-	return err
 }
 
 // endedByInterrupt is for work that has no end of its own, and so succeeds when interrupted.

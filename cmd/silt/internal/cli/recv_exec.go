@@ -1,85 +1,67 @@
 package cli
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"strings"
-	"time"
 
-	"github.com/siltmq/silt/cmd/silt/internal/printer"
+	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/client"
 )
 
-const (
-	// stdinGrace ends the wait for a background process that holds a finished command's stdin.
-	stdinGrace = time.Second
-	// explainWaitAfter keeps quiet about a command that the same Ctrl-C has ended.
-	explainWaitAfter = 300 * time.Millisecond
-)
-
-// execEach joins the group afresh for each message. Nothing is prefetched, so a
-// slow command holds back no other member, and each ack is confirmed before the next command.
+// execEach joins the group afresh for each message. Nothing is prefetched, so a slow command holds
+// back no other member, nothing overtakes a failure, and each ack is confirmed before the next command.
 func (r *receiver) execEach(ctx context.Context) error {
 	for acked := 0; r.count == 0 || acked < r.count; {
-		received := false
-		err := r.subscribed(ctx, 1, func(ctx context.Context, subscription *client.Subscription) error {
-			deliveries, err := r.next(ctx, subscription)
-			if err != nil {
-				return err
-			}
-			received = true
-			delivery := deliveries[0]
-			switch err := r.exec(ctx, delivery); {
-			case err == nil:
-				subscription.Ack(delivery)
-				acked++
-			case r.stdoutIsClosed():
-				return errClosedPipe
-			case ctx.Err() != nil: // Ctrl-C reaches the command too, and is not the message's fault
-			default:
-				r.notef("queue %d, offset %d, attempt %d: %v; it will be retried", delivery.Queue, delivery.Offset, delivery.Attempt(), err)
-				subscription.Retry(delivery)
-			}
-			return nil
-		})
-		if err != nil || !received {
+		if err := r.join(ctx, 1); err != nil {
 			return err
+		}
+		deliveries, err := r.next(ctx)
+		if err != nil {
+			return err
+		}
+		delivery := &deliveries[0]
+		switch failure := r.handle(ctx, delivery); {
+		case failure == nil:
+			r.subscription.Ack(*delivery)
+			acked++
+		case r.stdoutIsClosed():
+			return errClosedPipe
+		case ctx.Err() != nil: // Ctrl-C reaches the command too, and is not the message's fault
+			return ctx.Err()
+		default:
+			r.notef("queue %d, offset %d, attempt %d: %s; %s",
+				delivery.Queue, delivery.Offset, delivery.Attempt(), withoutStderr(failure), r.outlook(ctx, delivery))
+			r.subscription.Fail(failure, *delivery)
 		}
 	}
 	return nil
 }
 
-// exec lets the command finish after one interrupt, and kills it after two.
-func (r *receiver) exec(ctx context.Context, delivery client.Delivery) error {
-	command := exec.CommandContext(r.abort, "sh", "-c", r.script)
-	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(delivery.Body), r.stdout, r.stderr
-	command.WaitDelay = stdinGrace
-	// The prefix keeps these from setting the flags of a silt that the command runs.
-	command.Env = os.Environ()
-	for name, value := range map[string]any{
-		"ID": delivery.ID(), "TOPIC": r.topic, "GROUP": r.group, "QUEUE": delivery.Queue, "OFFSET": delivery.Offset,
-		"TIME": delivery.Time().UTC().Format(time.RFC3339Nano), "ATTEMPT": delivery.Attempt(), "TAG": delivery.Tag(),
-		"KEYS":       string(printer.AppendKeys(nil, delivery.Keys())),
-		"PROPERTIES": string(printer.AppendProperties(nil, delivery.Properties())),
-	} {
-		// An environment cannot hold NUL, which an id or a tag may.
-		command.Env = append(command.Env, strings.ReplaceAll(fmt.Sprintf("SILT_MESSAGE_%s=%v", name, value), "\x00", "\uFFFD"))
+func (r *receiver) handle(ctx context.Context, delivery *client.Delivery) error {
+	run := script{process: r.process, text: r.script, topic: r.topic, group: r.joinedGroup()}
+	if !r.reply {
+		return run.on(ctx, delivery, r.stdout)
 	}
-	finished := make(chan struct{})
-	defer close(finished)
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-finished:
-		case <-time.After(explainWaitAfter):
-			r.notef("Waiting for the command to finish; interrupt again to kill it.")
-		}
-	})()
-	if err := command.Run(); !errors.Is(err, exec.ErrWaitDelay) {
+	output := tail{limit: batch.LargestMaxBodyBytes + 1} // whatever was cut is then too large to send
+	if err := run.on(ctx, delivery, &output); err != nil {
 		return err
 	}
+	if err := r.client.Reply(r.abort, delivery.Record, client.Message{Body: output.bytes()}); err != nil {
+		return fmt.Errorf("cannot reply: %w", err)
+	}
 	return nil
+}
+
+// outlook says what becomes of a message that has failed. It cannot be sure of a last attempt, since some lost leases do not count.
+func (r *receiver) outlook(ctx context.Context, delivery *client.Delivery) string {
+	group, err := r.describeGroup(ctx)
+	switch settings := group.GetSettings(); {
+	case err != nil: // the next join reports it
+		return "it goes back to the group"
+	case settings.GetMaxAttempts() == 0 || delivery.Attempt() < int(settings.GetMaxAttempts()):
+		return "it will be retried"
+	case (settings.GetOrdered() || delivery.OrderKey() != "") && !settings.GetDeadLetterOrdered():
+		return "its attempts may have run out, see 'silt stuck list'"
+	}
+	return "its attempts may have run out, see 'silt dlq list'"
 }

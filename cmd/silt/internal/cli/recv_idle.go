@@ -7,21 +7,20 @@ import (
 	"time"
 
 	"github.com/siltmq/silt/pkg/client"
-	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 // lastLook lets in a delivery that was on its way when --idle ran out.
 const lastLook = 50 * time.Millisecond
 
 // next waits for messages. It returns io.EOF after --count or --idle, and an error if the server stays away.
-func (r *receiver) next(ctx context.Context, subscription *client.Subscription) ([]client.Delivery, error) {
+func (r *receiver) next(ctx context.Context) ([]client.Delivery, error) {
 	for quiet := time.Duration(0); ; {
 		wait := watchInterval
 		if r.idle > 0 {
 			wait = max(min(wait, r.idle-quiet), lastLook)
 		}
 		waiting, cancel := context.WithTimeout(ctx, wait)
-		deliveries, err := subscription.Next(waiting)
+		deliveries, err := r.subscription.Next(waiting)
 		cancel()
 		switch {
 		case ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded):
@@ -33,14 +32,9 @@ func (r *receiver) next(ctx context.Context, subscription *client.Subscription) 
 		if err != nil {
 			return nil, err
 		}
-		// Silence is not idleness while reconnecting, nor while messages are on their way from a slow bucket.
+		// Silence is not idleness while reconnecting, nor while the server is looking for messages or fetching them.
 		if quiet += wait; group.GetMembers() == 0 || group.GetDeliverable() > 0 {
 			quiet = 0
 		}
 	}
-}
-
-func (r *receiver) describeGroup(ctx context.Context) (*siltv1.Group, error) {
-	found, err := r.admin.GetGroup(ctx, &siltv1.GetGroupRequest{Topic: r.topic, Name: r.group})
-	return found.GetGroup(), err
 }

@@ -22,7 +22,7 @@ func TestRecvTakesExactlyItsCount(t *testing.T) {
 	assert.Equal(t, outcome{stdout: numbered(0, 3)}, sh.run("recv", "t", "--group", "g", "--count", "3"))
 	assert.EqualValues(t, 99_997, sh.group("t", "g").GetLag())
 	assert.Equal(t,
-		`{"id":"ID","queue":0,"offset":3,"time":"TIME","tag":"","keys":[],"properties":{},"text":"line 0000000003","attempt":1,"redelivered":false}`+"\n",
+		`{"id":"ID","queue":0,"offset":3,"position":"POSITION","time":"TIME","tag":"","keys":[],"properties":{},"text":"line 0000000003","attempt":1,"redelivered":false}`+"\n",
 		stable(sh.ok("recv", "t", "-g", "g", "--count", "1", "--json")))
 	requireSameText(t, numbered(4, 100_000), sh.ok("recv", "t", "-g", "g", "--idle", "1s"))
 	assert.Zero(t, sh.group("t", "g").GetLag())
@@ -118,21 +118,28 @@ func TestRecvOutlastsARestart(t *testing.T) {
 
 func TestExecGetsTheMessageAsData(t *testing.T) {
 	sh := newShell(t)
-	sh.ok("send", "t", "$(echo body)", "--tag", "'; echo tag #", "--key", "`k`", "--prop", "p=$HOME")
+	sh.ok("send", "t", "$(echo body)", "--tag", "'; echo tag #", "--key", "`k`", "--prop", "p=$HOME", "--order-key", "$(o)", "--ttl", "1m")
 	got := sh.ok("recv", "t", "-g", "g", "--count", "1", "--exec", "cat; echo; env | grep ^SILT_MESSAGE_ | sort")
 	stored := objects(t, sh.ok("read", "t", "--json"))[0]
 	assert.Equal(t, fmt.Sprintf(`$(echo body)
 SILT_MESSAGE_ATTEMPT=1
+SILT_MESSAGE_DEAD_LETTER=
+SILT_MESSAGE_DEDUP_ID=
+SILT_MESSAGE_DUE=
 SILT_MESSAGE_GROUP=g
 SILT_MESSAGE_ID=%s
 SILT_MESSAGE_KEYS=["%s"]
 SILT_MESSAGE_OFFSET=0
+SILT_MESSAGE_ORDER_KEY=$(o)
+SILT_MESSAGE_POSITION=%s
+SILT_MESSAGE_PRIORITY=0
 SILT_MESSAGE_PROPERTIES={"p":"$HOME"}
 SILT_MESSAGE_QUEUE=0
 SILT_MESSAGE_TAG='; echo tag #
 SILT_MESSAGE_TIME=%s
 SILT_MESSAGE_TOPIC=t
-`, stored["id"], "`k`", stored["time"]), got)
+SILT_MESSAGE_TTL=60s
+`, stored["id"], "`k`", stored["position"], stored["time"]), got)
 	assert.Zero(t, sh.group("t", "g").GetLag())
 }
 

@@ -8,15 +8,23 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/siltmq/silt/cmd/silt/internal/display"
+	"github.com/siltmq/silt/cmd/silt/internal/human"
+	"github.com/siltmq/silt/cmd/silt/internal/printer"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 // pageSize is the most that the server gives in a page.
 const pageSize = 1000
+
+// Tables show the start of bodies and errors; --json has them whole.
+const (
+	bodyCellWidth  = 40
+	errorCellWidth = 60
+)
 
 // allPages yields the items of a list, asking for one page after another.
 func allPages[T any](page func(token string) (items []T, next string, err error)) iter.Seq2[T, error] {
@@ -40,8 +48,23 @@ func allPages[T any](page func(token string) (items []T, next string, err error)
 	}
 }
 
-// printList prints a table, or with --json one object a line.
-func printList[T proto.Message](s *session, items iter.Seq2[T, error], header []string, row func(T) []string) error {
+// mapped yields what convert makes of each item.
+func mapped[T, U any](items iter.Seq2[T, error], convert func(T) (U, error)) iter.Seq2[U, error] {
+	return func(yield func(U, error) bool) {
+		for item, err := range items {
+			var converted U
+			if err == nil {
+				converted, err = convert(item)
+			}
+			if !yield(converted, err) {
+				return
+			}
+		}
+	}
+}
+
+// printList prints a table, or with --json what object makes of each item, one a line.
+func printList[T any](s *session, items iter.Seq2[T, error], header []string, row func(T) []string, object func(T) any) error {
 	var table display.Table
 	table.Add(header...)
 	for item, err := range items {
@@ -50,7 +73,7 @@ func printList[T proto.Message](s *session, items iter.Seq2[T, error], header []
 		}
 		if !s.json {
 			table.Add(row(item)...)
-		} else if err := s.printJSON(item); err != nil {
+		} else if err := s.printJSON(object(item)); err != nil {
 			return err
 		}
 	}
@@ -89,38 +112,28 @@ func (s *session) report(result any, format string, args ...any) error {
 
 func (p *process) printJSON(value any) error {
 	if message, ok := value.(proto.Message); ok {
-		value = plainValue(message.ProtoReflect())
+		value = printer.Plain(message)
 	}
 	encoder := json.NewEncoder(p.stdout)
 	encoder.SetEscapeHTML(false)
 	return outputError(encoder.Encode(value))
 }
 
-// plainValue converts a message of the API for encoding/json. Protobuf's own JSON
-// quotes 64-bit numbers, and to jq a string is greater than every number.
-func plainValue(value any) any {
-	switch value := value.(type) {
-	case protoreflect.List:
-		items := make([]any, value.Len())
-		for i := range items {
-			items[i] = plainValue(value.Get(i).Interface())
-		}
-		return items
-	case protoreflect.Message:
-		switch known := value.Interface().(type) {
-		case *durationpb.Duration:
-			return strconv.FormatFloat(known.AsDuration().Seconds(), 'f', -1, 64) + "s"
-		case *timestamppb.Timestamp:
-			return known.AsTime()
-		}
-		object, fields := map[string]any{}, value.Descriptor().Fields()
-		for i := range fields.Len() {
-			object[fields.Get(i).JSONName()] = plainValue(value.Get(fields.Get(i)).Interface())
-		}
-		return object
-	}
-	return value
+// bodyCell gives the start of a body, for a table.
+func bodyCell(stored *siltv1.StoredMessage) string {
+	return display.Clip(string(printer.Body(stored)), bodyCellWidth)
 }
+
+// orNone writes a setting, or "none" for zero.
+func orNone[T comparable](value T, format func(T) string) string {
+	var zero T
+	if value == zero {
+		return "none"
+	}
+	return format(value)
+}
+
+func durationText(duration *durationpb.Duration) string { return human.Duration(duration.AsDuration()) }
 
 // offsetText leaves out the thousands marks, so that the offset can be pasted into --from.
 func offsetText(offset uint64) string { return strconv.FormatUint(offset, 10) }

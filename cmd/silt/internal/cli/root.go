@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,7 +34,8 @@ Every flag is also an environment variable: --hot-bytes is SILT_HOT_BYTES.`,
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 
 	root.AddCommand(
-		p.serveCommand(), p.sendCommand(), p.recvCommand(), p.readCommand(), p.topicCommand(), p.groupCommand(),
+		p.serveCommand(), p.sendCommand(), p.recvCommand(), p.readCommand(), p.recallCommand(), p.requestCommand(), p.lookupCommand(),
+		p.topicCommand(), p.groupCommand(), p.dlqCommand(), p.stuckCommand(), p.txCommand(),
 		p.statusCommand(), p.offloadCommand(), p.benchCommand(), p.demoCommand(),
 	)
 	addStandardCommands(root)
@@ -93,9 +95,14 @@ func requireSubcommands(parent *cobra.Command) {
 	}
 }
 
-// takes checks a command's arguments against their names. Those in brackets are optional.
-func takes(names ...string) cobra.PositionalArgs {
+// takes checks a command's arguments against their names. Those in brackets are optional, and one with dots may be repeated.
+func takes(given ...string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
+		names := slices.Clone(given)
+		if last := len(names) - 1; last >= 0 && strings.HasSuffix(names[last], "...") {
+			names[last] = strings.TrimSuffix(names[last], "...")
+			names = append(names, slices.Repeat(names[last:], max(0, len(args)-len(names)))...)
+		}
 		if len(args) > len(names) {
 			return usagef("unexpected argument %q", args[len(names)])
 		}

@@ -4,20 +4,25 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
+	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/siltmq/silt/cmd/silt/internal/lines"
-	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/cmd/silt/internal/human"
 	"github.com/siltmq/silt/pkg/client"
 )
 
-// bodyArgument is the one argument that may be empty.
-const bodyArgument = "[BODY]"
+// sender is one run of send.
+type sender struct {
+	*session
+	topic, producerGroup string
+
+	out        *bufio.Writer
+	duplicates int
+}
 
 func (p *process) sendCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -27,114 +32,135 @@ func (p *process) sendCommand() *cobra.Command {
 
 It exits 0 once all are acknowledged. If a line fails, it says which, and sends
 nothing after it. Without --raw, a UTF-8 byte-order mark, the CR of CRLF and
-blank lines are dropped.`,
+blank lines are dropped.
+
+It prints a handle for 'silt recall' for each delayed message, and an id for
+'silt tx' for each message of a --transaction.`,
 		Example: `  silt send orders '{"id": 1}' --tag paid --key order-1 --prop region=eu
+  silt send orders shipped --order-key order-1 --dedup-id order-1-shipped
+  silt send reminders 'renew' --delay 365d
   silt send logs --raw < app.log
   tail -f app.log | silt send logs
   silt send images --file photo.jpg
   silt send temperatures -- -3.5`,
 		Args: takes("TOPIC", bodyArgument),
 	}
-	var (
-		message    client.Message
-		properties []string
-		file       string
-		raw        bool
-	)
-	flags := command.Flags()
-	flags.StringVar(&message.Tag, "tag", "", "give each message the tag `TAG`")
-	flags.StringArrayVar(&message.Keys, "key", nil, "give each message the key `KEY`; may be repeated")
-	flags.StringArrayVar(&properties, "prop", nil, "give each message the text property `NAME=VALUE`; may be repeated")
-	flags.BoolVar(&raw, "raw", false, "keep every line byte for byte, blank ones too")
-	flags.Var(textFlag("PATH", &file, notEmpty), "file", "send the whole file as one message; - is stdin")
-	completeFlag(command, "file", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
-	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		if file != "" && len(args) > 1 {
-			return usagef("give BODY or --file, not both")
+	var s sender
+	message, flags := draftFlags(command), command.Flags()
+	raw := flags.Bool("raw", false, "keep every line byte for byte, blank ones too")
+	flags.Var(durationFlag(&message.Delay), "delay", "deliver no sooner than this long from now, up to 366d")
+	flags.Var(newFlag("TIME", &message.Due, parseDue, time.Time.String), "at", "deliver no sooner than this time")
+	flags.Var(textFlag("ID", &message.DedupID, notEmpty), "dedup-id", "store nothing that was lately sent with this id; later lines get ID#2, ID#3, ...")
+	flags.Var(textFlag("PRODUCER_GROUP", &s.producerGroup, notEmpty), "transaction", "hold each message back until 'silt tx commit'")
+	command.PreRunE = func(_ *cobra.Command, args []string) error {
+		if countChanged(flags, "delay", "at") > 1 {
+			return usagef("give --delay or --at, not both")
 		}
-		if message.Properties, err = parseProperties(properties); err != nil {
-			return err
-		}
-		attributes := batch.Attributes{Tag: message.Tag, Keys: message.Keys, Properties: message.Properties}
-		if _, err := attributes.Encode(nil); err != nil {
-			return usageError{err}
-		}
-		return nil
+		return message.check(args)
 	}
-	p.clientCommand(command, func(ctx context.Context, s *session, args []string) (err error) {
+	s.session = p.clientCommand(command, func(ctx context.Context, _ *session, args []string) (err error) {
+		s.topic, s.out = args[0], bufio.NewWriter(s.stdout)
+		defer s.noteDuplicates()
 		switch {
-		case len(args) > 1:
-			message.Body = []byte(args[1])
-		case file != "":
-			if message.Body, err = s.readBody(ctx, args[0], file); err != nil {
+		case message.file != "":
+			if message.Body, err = s.readBody(ctx, s.topic, message.file); err != nil {
 				return err
 			}
-		default:
-			return s.sendLines(ctx, args[0], message, raw)
+		case len(args) == 1:
+			return s.sendLines(ctx, message.Message, *raw)
 		}
-		result, err := s.client.Send(s.abort, args[0], message)
-		if err != nil {
+		if err := s.sendOne(message.Message); err != nil {
 			return err
 		}
-		return s.printStored(result)
+		return s.flush()
 	}, completeTopics)
 	return command
 }
 
-func parseProperties(pairs []string) (map[string]any, error) {
-	properties := map[string]any{}
-	for _, pair := range pairs {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, usagef("--prop %q is not NAME=VALUE", pair)
-		}
-		if _, repeated := properties[name]; repeated {
-			return nil, usagef("--prop names %q twice", name)
-		}
-		properties[name] = value
+func parseDue(text string) (time.Time, error) {
+	if _, err := human.ParseDuration(text); err == nil && text != "" {
+		return time.Time{}, errors.New("that is a duration; give it to --delay")
 	}
-	return properties, nil
+	return human.ParseTime(text, time.Now())
 }
 
-func (s *session) readBody(ctx context.Context, topic, path string) ([]byte, error) {
-	source := s.stdin
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
+// send gives how many of the messages, from the first, are known to be stored.
+func (s *sender) send(messages []client.Message) (int, error) {
+	if s.producerGroup != "" {
+		// One at a time, so that none is stored after one that failed.
+		for i, message := range messages {
+			if err := s.sendOne(message); err != nil {
+				return i, err
+			}
 		}
-		defer func() { _ = file.Close() }()
-		source = file
+		return len(messages), nil
 	}
-	maxBody, err := s.client.MaxBodyBytes(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(io.LimitReader(readerFunc(func(data []byte) (int, error) {
-		return interruptibly(ctx, 0, func() (int, error) { return source.Read(data) })
-	}), int64(maxBody)+1))
-	if len(body) > maxBody {
-		return nil, fmt.Errorf("%s: %w", path, lines.TooLong(maxBody))
-	}
-	return body, err
-}
-
-// printStored says, with --json, where messages are.
-func (s *session) printStored(results ...client.Result) error {
-	if !s.json {
-		return nil
-	}
-	out := bufio.NewWriter(s.stdout)
-	encoder := json.NewEncoder(out)
+	results, err := s.client.SendBatch(s.abort, s.topic, messages)
 	for _, result := range results {
-		_ = encoder.Encode(struct { // Flush reports a failed write
-			ID     string `json:"id"`
-			Queue  uint32 `json:"queue"`
-			Offset uint64 `json:"offset"`
-		}{result.ID(), result.Queue, result.Offset})
+		s.printResult(result)
 	}
-	if err := out.Flush(); err != nil {
+	return len(results), err
+}
+
+func (s *sender) sendOne(message client.Message) error {
+	if s.producerGroup == "" {
+		result, err := s.client.Send(s.abort, s.topic, message)
+		if err == nil {
+			s.printResult(result)
+		}
+		return err
+	}
+	transaction, err := s.client.Begin(s.abort, s.topic, s.producerGroup, message)
+	if err == nil {
+		s.print(sendOutcome{ID: transaction.MessageID(), Transaction: transaction.ID()}, transaction.ID())
+	}
+	return err
+}
+
+// sendOutcome is what --json says of a message.
+type sendOutcome struct {
+	ID           string    `json:"id"`
+	Queue        *uint32   `json:"queue,omitempty"`
+	Offset       *uint64   `json:"offset,omitempty"`
+	Position     string    `json:"position,omitempty"`
+	Duplicate    bool      `json:"duplicate,omitempty"`
+	Due          time.Time `json:"due,omitzero"`
+	RecallHandle string    `json:"recallHandle,omitempty"`
+	Transaction  string    `json:"transaction,omitempty"`
+}
+
+func (s *sender) printResult(result client.Result) {
+	switch {
+	case result.Duplicate():
+		s.duplicates++
+		s.print(sendOutcome{ID: result.ID(), Duplicate: true}, "")
+	case result.Delayed():
+		handle := result.RecallHandle()
+		s.print(sendOutcome{ID: result.ID(), Due: result.Due().UTC(), RecallHandle: handle}, handle)
+	case s.json:
+		s.print(sendOutcome{ID: result.ID(), Queue: new(result.Queue), Offset: new(result.Offset), Position: strconv.FormatUint(result.Position, 10)}, "")
+	}
+}
+
+// print leaves a failed write for flush to report.
+func (s *sender) print(outcome sendOutcome, line string) {
+	if s.json {
+		_ = json.NewEncoder(s.out).Encode(outcome)
+	} else if line != "" {
+		fmt.Fprintln(s.out, line)
+	}
+}
+
+// flush makes a closed pipe an error like any other, since lines may remain unsent.
+func (s *sender) flush() error {
+	if err := s.out.Flush(); err != nil {
 		return fmt.Errorf("cannot print: %w", err)
 	}
 	return nil
+}
+
+func (s *sender) noteDuplicates() {
+	if s.duplicates > 0 && !s.json {
+		s.notef("%s not stored again.", human.Plural(s.duplicates, "duplicate"))
+	}
 }

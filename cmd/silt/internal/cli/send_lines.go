@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/siltmq/silt/cmd/silt/internal/display"
 	"github.com/siltmq/silt/cmd/silt/internal/human"
 	"github.com/siltmq/silt/cmd/silt/internal/lines"
+	"github.com/siltmq/silt/pkg/batch"
 	"github.com/siltmq/silt/pkg/client"
 )
 
@@ -23,8 +25,8 @@ const (
 
 // sendLines sends one chunk of lines while it gathers the next. A chunk goes only
 // once the one before it is stored, so whatever fails, what is stored is the start of the input.
-func (s *session) sendLines(ctx context.Context, topic string, template client.Message, raw bool) error {
-	maxBody, err := s.client.MaxBodyBytes(ctx, topic)
+func (s *sender) sendLines(ctx context.Context, template client.Message, raw bool) error {
+	maxBody, err := s.client.MaxBodyBytes(ctx, s.topic)
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,7 @@ func (s *session) sendLines(ctx context.Context, topic string, template client.M
 	}()
 	for next := range g.ready {
 		if sendErr == nil {
-			if sendErr = s.sendChunk(topic, next, &sent); sendErr != nil {
+			if sendErr = s.sendChunk(next, &sent); sendErr != nil {
 				stopReading()
 			}
 		}
@@ -61,14 +63,14 @@ func (s *session) sendLines(ctx context.Context, topic string, template client.M
 	return nil
 }
 
-func (s *session) sendChunk(topic string, next *chunk, sent *tally) error {
-	stored, err := s.client.SendBatch(s.abort, topic, next.messages)
-	sent.add(len(stored), len(next.bodies))
-	printErr := s.printStored(stored...)
+func (s *sender) sendChunk(next *chunk, sent *tally) error {
+	stored, err := s.send(next.messages)
+	sent.add(stored, len(next.bodies))
+	printErr := s.flush()
 	if err == nil {
 		return printErr
 	}
-	first, last := next.lines[len(stored)], next.lines[len(next.lines)-1]
+	first, last := next.lines[stored], next.lines[len(next.lines)-1]
 	if s.abort.Err() != nil {
 		return fmt.Errorf("lines %d to %d may or may not be stored: %w", first, last, errInterrupted)
 	}
@@ -98,8 +100,11 @@ type gatherer struct {
 func (g *gatherer) gather(ctx context.Context, maxBody int, raw bool) error {
 	defer g.handOver()
 	input := lines.NewReader(readerFunc(func(data []byte) (int, error) { return g.read(ctx, data) }), maxBody, raw)
-	for {
+	for dedupID := g.template.DedupID; ; {
 		body, err := input.Next()
+		if err == nil && dedupID != "" {
+			g.template.DedupID, err = dedupIDOfLine(dedupID, input.Number())
+		}
 		switch {
 		case err == nil:
 		case errors.Is(err, io.EOF):
@@ -116,6 +121,18 @@ func (g *gatherer) gather(ctx context.Context, maxBody int, raw bool) error {
 			g.handOver()
 		}
 	}
+}
+
+// dedupIDOfLine keeps the lines of one input from being duplicates of each other.
+// A dash would make line 2 of "job" a duplicate of "job-2".
+func dedupIDOfLine(id string, line uint64) (string, error) {
+	if line > 1 {
+		id += "#" + strconv.FormatUint(line, 10)
+	}
+	if len(id) > batch.MaxLabelBytes {
+		return "", fmt.Errorf("with the line's number, --dedup-id is over the limit of %d bytes", batch.MaxLabelBytes)
+	}
+	return id, nil
 }
 
 // read keeps what has been gathered on offer while it waits for input, so that a slow line goes out at once.

@@ -27,12 +27,12 @@ func TestSendOneMessage(t *testing.T) {
 
 	stored := sh.ok("read", "订单", "--json")
 	assert.Equal(t, []string{
-		`{"id":"ID","queue":0,"offset":0,"time":"TIME","tag":"已付","keys":["k,1","k2"],"properties":{"none":"","城市":"a=b"},"text":"a \"b\"\n"}`,
-		`{"id":"ID","queue":0,"offset":1,"time":"TIME","tag":"","keys":[],"properties":{},"text":""}`,
-		`{"id":"ID","queue":0,"offset":2,"time":"TIME","tag":"","keys":[],"properties":{},"base64":"Lf8="}`,
+		`{"id":"ID","queue":0,"offset":0,"position":"POSITION","time":"TIME","tag":"已付","keys":["k,1","k2"],"properties":{"none":"","城市":"a=b"},"text":"a \"b\"\n"}`,
+		`{"id":"ID","queue":0,"offset":1,"position":"POSITION","time":"TIME","tag":"","keys":[],"properties":{},"text":""}`,
+		`{"id":"ID","queue":0,"offset":2,"position":"POSITION","time":"TIME","tag":"","keys":[],"properties":{},"base64":"Lf8="}`,
 		"",
 	}, strings.Split(stable(stored), "\n"))
-	assert.Equal(t, []map[string]any{{"id": objects(t, stored)[2]["id"], "queue": 0.0, "offset": 2.0}}, objects(t, sent))
+	assert.Equal(t, []map[string]any{{"id": objects(t, stored)[2]["id"], "queue": 0.0, "offset": 2.0, "position": objects(t, stored)[2]["position"]}}, objects(t, sent))
 }
 
 func TestSendLines(t *testing.T) {
@@ -47,7 +47,7 @@ func TestSendLines(t *testing.T) {
 	assert.Empty(t, sh.ok("read", "none"))
 
 	result := sh.pipe("a\nb\n", "send", "none", "--json")
-	assert.Equal(t, `{"id":"ID","queue":0,"offset":0}`+"\n"+`{"id":"ID","queue":0,"offset":1}`+"\n", stable(result.stdout))
+	assert.Equal(t, `{"id":"ID","queue":0,"offset":0,"position":"POSITION"}`+"\n"+`{"id":"ID","queue":0,"offset":1,"position":"POSITION"}`+"\n", stable(result.stdout))
 }
 
 func TestSendStopsAtTheFirstBadLine(t *testing.T) {

@@ -98,6 +98,20 @@ func (s *session) reach(ctx context.Context) error {
 	return err
 }
 
+// untilInterrupted runs work that has no end of its own, and fails if the server stays away.
+func (s *session) untilInterrupted(ctx context.Context, work func(context.Context) error) error {
+	// Whichever ends first ends the other, and gives the result.
+	running, cancel := context.WithCancel(ctx)
+	defer cancel()
+	results := make(chan error, 2)
+	go func() { results <- s.watchServer(running) }()
+	go func() { results <- work(running) }()
+	err := <-results
+	cancel()
+	<-results
+	return endedByInterrupt(ctx, err)
+}
+
 // watchServer returns why the server has been out of reach for --timeout, or why ctx ended.
 func (s *session) watchServer(ctx context.Context) error {
 	for {

@@ -26,6 +26,20 @@ func Safe(text string) string {
 	return safe.String()
 }
 
+// Clip cuts text down to so many characters, the last of which then says that there was more.
+func Clip(text string, most int) string {
+	count, cut := 0, 0
+	for at := range text {
+		switch count++; {
+		case count == most:
+			cut = at
+		case count > most:
+			return text[:cut] + "…"
+		}
+	}
+	return text
+}
+
 // Table is rows of text in columns, aligned by how wide they look. The zero value is empty and ready.
 type Table struct {
 	rows   [][]string

@@ -36,3 +36,9 @@ func FuzzSafe(f *testing.F) {
 		require.Equal(t, safe, Safe(safe))
 	})
 }
+
+func TestClipCutsBetweenCharacters(t *testing.T) {
+	for text, want := range map[string]string{"": "", "订单号": "订单号", "订单号码": "订单…", "\xff\xff\xff\xff": "\xff\xff…"} {
+		assert.Equal(t, want, Clip(text, 3))
+	}
+}

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/siltmq/silt/pkg/client"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 // jsonEncoder writes messages by hand: encoding/json would cost several allocations for each.
@@ -19,22 +19,66 @@ type jsonEncoder struct {
 	timeText []byte
 }
 
-// appendRecord appends an object without its closing brace.
-func (e *jsonEncoder) appendRecord(dst []byte, record *client.Record) []byte {
-	if stored := record.Time(); e.timeText == nil || !stored.Equal(e.time) {
-		e.time, e.timeText = stored, stored.UTC().AppendFormat(e.timeText[:0], time.RFC3339Nano)
+// appendMessage appends an object without its closing brace.
+func (e *jsonEncoder) appendMessage(dst []byte, m *message) []byte {
+	if e.timeText == nil || !m.time.Equal(e.time) {
+		e.time, e.timeText = m.time, appendTime(e.timeText[:0], m.time)
 	}
-	dst = appendString(append(dst, `{"id":`...), record.ID())
-	dst = strconv.AppendUint(append(dst, `,"queue":`...), uint64(record.Queue), 10)
-	dst = strconv.AppendUint(append(dst, `,"offset":`...), record.Offset, 10)
-	dst = append(append(dst, `,"time":"`...), e.timeText...)
-	dst = appendString(append(dst, `","tag":`...), record.Tag())
-	dst = AppendKeys(append(dst, `,"keys":`...), record.Keys())
-	dst = AppendProperties(append(dst, `,"properties":`...), record.Properties())
-	if utf8.Valid(record.Body) {
-		return appendString(append(dst, `,"text":`...), record.Body)
+	dst = appendString(append(dst, `{"id":`...), m.ID)
+	if m.placed {
+		dst = strconv.AppendUint(append(dst, `,"queue":`...), uint64(m.queue), 10)
+		dst = strconv.AppendUint(append(dst, `,"offset":`...), m.offset, 10)
+		// Quoted, since it is a name, and too long for the floats of most JSON readers.
+		dst = append(strconv.AppendUint(append(dst, `,"position":"`...), m.position, 10), '"')
 	}
-	return appendBase64(append(dst, ','), record.Body)
+	dst = append(append(dst, `,"time":`...), e.timeText...)
+	dst = appendString(append(dst, `,"tag":`...), m.Tag)
+	dst = AppendKeys(append(dst, `,"keys":`...), m.Keys)
+	dst = AppendProperties(append(dst, `,"properties":`...), m.Properties)
+	dst = appendControls(dst, m)
+	if utf8.Valid(m.Body) {
+		return appendString(append(dst, `,"text":`...), m.Body)
+	}
+	return appendBase64(append(dst, ','), m.Body)
+}
+
+// appendControls appends those that are set.
+func appendControls(dst []byte, m *message) []byte {
+	if m.OrderKey != "" {
+		dst = appendString(append(dst, `,"orderKey":`...), m.OrderKey)
+	}
+	if m.DedupID != "" {
+		dst = appendString(append(dst, `,"dedupId":`...), m.DedupID)
+	}
+	if !m.Due.IsZero() {
+		dst = appendTime(append(dst, `,"due":`...), m.Due)
+	}
+	if m.TTL != 0 {
+		dst = appendString(append(dst, `,"ttl":`...), Seconds(m.TTL))
+	}
+	if m.Priority != 0 {
+		dst = strconv.AppendInt(append(dst, `,"priority":`...), int64(m.Priority), 10)
+	}
+	if m.deadLetter != nil {
+		dst = AppendDeadLetter(append(dst, `,"deadLetter":`...), m.deadLetter)
+	}
+	return dst
+}
+
+// AppendDeadLetter appends where a dead letter came from, and why, as a JSON object.
+func AppendDeadLetter(dst []byte, death *siltv1.DeadLetter) []byte {
+	dst = appendString(append(dst, `{"cause":`...), Word(death.GetCause()))
+	dst = appendString(append(dst, `,"error":`...), death.GetError())
+	dst = appendString(append(dst, `,"topic":`...), death.GetTopic())
+	dst = appendString(append(dst, `,"group":`...), death.GetGroup())
+	dst = strconv.AppendUint(append(dst, `,"queue":`...), uint64(death.GetQueue()), 10)
+	dst = strconv.AppendUint(append(dst, `,"offset":`...), death.GetOffset(), 10)
+	dst = strconv.AppendUint(append(dst, `,"attempts":`...), uint64(death.GetAttempts()), 10)
+	return append(dst, '}')
+}
+
+func appendTime(dst []byte, moment time.Time) []byte {
+	return append(moment.UTC().AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
 }
 
 // AppendKeys appends a message's keys as a JSON array.
