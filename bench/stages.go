@@ -72,5 +72,19 @@ func (o options) siltStages() []stage {
 	add(report.Silt, "ready-", o.hasWorkload(readyScenario), func(ctx context.Context) error {
 		return suite.MeasureReady(ctx, o.historyMiB*report.MiB)
 	})
+	add(report.Silt, "features-", o.hasPartOf(featuresScenario), func(ctx context.Context) error {
+		return suite.MeasureFeatures(ctx, o.features, o.hasWorkload)
+	})
+	add(report.Silt, "timers-", o.hasPartOf(timersScenario), func(ctx context.Context) error {
+		timers := o.timers
+		timers.Rest, timers.Memory, timers.Lateness = o.rest, o.hasWorkload(timersMemory), o.hasWorkload(report.TimersLate)
+		return suite.MeasureTimers(ctx, timers)
+	})
+	add(report.Silt, "topics-", o.hasPartOf(topicsScenario), func(ctx context.Context) error {
+		topics := o.topics
+		topics.Rest, topics.Idle = o.rest, o.hasWorkload(report.TopicsIdle)
+		topics.Spread, topics.Restart = o.hasWorkload(report.TopicsSpread), o.hasWorkload(topicsRestart)
+		return suite.MeasureTopics(ctx, topics)
+	})
 	return stages
 }

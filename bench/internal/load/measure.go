@@ -16,6 +16,33 @@ import (
 type Workload struct {
 	Name string
 	Size int
+	// Delay is the longest that the client has the server hold a message back.
+	Delay time.Duration
+}
+
+// SendsFor lengthens a run of delayed messages, whose ramps up and down stay on the clock, so that they weigh little.
+func (w Workload) SendsFor(duration time.Duration) time.Duration { return duration + 3*w.Delay }
+
+// Row is a workload on a system, and the key to record it under.
+type Row struct {
+	Key      report.Key
+	System   System
+	Workload Workload
+}
+
+// Interleave gives each row its warm-up, then each its first round, and so on, so that a drift in the
+// machine's speed touches all alike. Each run opens a session of its own.
+func (p Plan) Interleave(ctx context.Context, rows []Row) {
+	turn := p
+	turn.Rounds = 0
+	for range p.Rounds + 1 {
+		for _, row := range rows {
+			if ctx.Err() == nil && (turn.Rounds > 0 || turn.WarmUp > 0) && !p.Results.HasFailed(row.Key) {
+				turn.MeasureAs(ctx, row.Key, row.System, row.Workload)
+			}
+		}
+		turn.Rounds, turn.WarmUp = 1, 0
+	}
 }
 
 // Measure runs each workload on a topic of its own, and records its samples or its failure.
@@ -43,7 +70,8 @@ func (p Plan) MeasureAs(ctx context.Context, key report.Key, system System, work
 		return
 	}
 	if workload.Name == report.Through {
-		session.startConsumer(ctx)
+		session.undue.delay = workload.Delay
+		session.StartConsumer(ctx)
 	}
 	runErr := p.Repeat(ctx, key, func(ctx context.Context, duration time.Duration) (report.Sample, error) {
 		// One untimed post makes connections, and lets the consumer join its group.
@@ -51,7 +79,7 @@ func (p Plan) MeasureAs(ctx context.Context, key report.Key, system System, work
 			return nil, err
 		}
 		run := func(finish func() error) (report.Sample, error) {
-			return session.run(ctx, system.PID, workload.Name, duration, finish)
+			return session.run(ctx, system.PID, workload.Name, workload.SendsFor(duration), finish)
 		}
 		Quiesce()
 		if system.Around != nil {

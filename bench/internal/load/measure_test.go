@@ -50,7 +50,7 @@ func measure(t *testing.T, queue *loopback, workload string) *report.Row {
 		queue.tally = tally
 		return queue, nil
 	}}
-	plan.Measure(t.Context(), system, []Workload{{workload, report.SmallBody}})
+	plan.Measure(t.Context(), system, []Workload{{Name: workload, Size: report.SmallBody}})
 	require.Len(t, plan.Results.Rows, 1)
 	return plan.Results.Rows[0]
 }
@@ -72,4 +72,21 @@ func TestTheProducerStaysWithinItsLead(t *testing.T) {
 	queue := new(loopback)
 	require.Empty(t, measure(t, queue, report.Through).Failure)
 	assert.LessOrEqual(t, queue.longestLead, int64(MaxLead))
+}
+
+func TestInterleavedRowsTakeTurnsUntilTheyFail(t *testing.T) {
+	var opened string
+	row := func(name string, sendErr error) Row {
+		open := func(_ context.Context, _ string, tally *Tally) (Client, error) {
+			opened += name
+			return &loopback{tally: tally, sendErr: sendErr}, nil
+		}
+		return Row{report.Key{Workload: name}, System{PID: os.Getpid(), Open: open}, Workload{Name: report.Produce, Size: report.SmallBody}}
+	}
+	plan := Plan{WarmUp: time.Millisecond, Duration: time.Millisecond, Rounds: 2, Results: new(report.Results)}
+	plan.Interleave(t.Context(), []Row{row("a", nil), row("x", errors.New("refused")), row("b", nil)})
+	assert.Equal(t, "axbabab", opened)
+	for _, row := range plan.Results.Rows {
+		assert.Equal(t, row.Failure == "", len(row.Samples) == 2, row.Workload)
+	}
 }

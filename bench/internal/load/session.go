@@ -18,6 +18,7 @@ type Session struct {
 	bodies   *Bodies
 	shares   []*Bodies // of bodies, one for each waiting sender
 	sent     int64
+	undue    undue
 	failed   context.Context // ends, with the cause, when the client reports a failure
 	consumer *consumer
 }
@@ -53,7 +54,8 @@ func (s *Session) guard(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { stop(); cancel(nil) }
 }
 
-func (s *Session) startConsumer(ctx context.Context) {
+// StartConsumer consumes in the background until Close.
+func (s *Session) StartConsumer(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
 	s.consumer = &consumer{stop: stop}
 	s.consumer.done.Go(func() {

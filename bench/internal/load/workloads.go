@@ -13,13 +13,33 @@ import (
 const (
 	// PostSize is how many bodies one call of Client.Post gets. The driver's own costs are spread over them.
 	PostSize = 64
-	// MaxLead is how far the producer may be ahead of the consumer.
+	// MaxLead is how far the producer may be ahead of the consumer, in messages that are due.
 	MaxLead = 50_000
 	// resumeRoom is the room for which a producer at MaxLead waits, so that it is not woken for each post.
 	resumeRoom = 1024
 
 	manySenders = 64
 )
+
+// undue remembers the posts whose messages may still be held back by a delay.
+type undue struct {
+	delay time.Duration
+	posts []time.Time
+}
+
+// dueOf is called before each post, and says how many of the messages sent so far must be due.
+func (u *undue) dueOf(sent int64) int64 {
+	if u.delay == 0 {
+		return sent
+	}
+	now := time.Now()
+	for len(u.posts) > 0 && now.Sub(u.posts[0]) >= u.delay {
+		u.posts = u.posts[1:]
+	}
+	due := sent - int64(len(u.posts))*PostSize
+	u.posts = append(u.posts, now)
+	return due
+}
 
 // Pipeline posts messages for as long as more allows, given how many it has posted, and
 // waits until all are acknowledged and, if there is a consumer, consumed.
@@ -28,8 +48,8 @@ func (s *Session) Pipeline(ctx context.Context, more func(posted int64) bool) er
 	defer release()
 	bodies := make([][]byte, PostSize)
 	for start := s.sent; more(s.sent-start) && ctx.Err() == nil; {
-		if s.consumer != nil && s.sent+PostSize-s.tally.Consumed.Load() > MaxLead {
-			if err := s.tally.Consumed.await(ctx, s.sent+resumeRoom-MaxLead); err != nil {
+		if due := s.undue.dueOf(s.sent); s.consumer != nil && due+PostSize-s.tally.Consumed.Load() > MaxLead {
+			if err := s.tally.Consumed.await(ctx, due+resumeRoom-MaxLead); err != nil {
 				return fmt.Errorf("wait for the consumer: %w", err)
 			}
 		}
@@ -50,6 +70,11 @@ func (s *Session) Pipeline(ctx context.Context, more func(posted int64) bool) er
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// Drain waits for what has been sent as Pipeline does, and posts nothing.
+func (s *Session) Drain(ctx context.Context) error {
+	return s.Pipeline(ctx, func(int64) bool { return false })
 }
 
 // Fill pipelines at least so many bytes of bodies.

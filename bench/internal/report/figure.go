@@ -30,11 +30,10 @@ func (r *Results) worst(key Key, metric Metric) figure {
 }
 
 func (r *Results) pick(key Key, metric Metric, choose func(Spread) float64) figure {
-	row := r.find(key)
-	if spread, ok := row.spread(metric); ok {
+	if spread, ok := r.find(key).spread(metric); ok {
 		return figure{value: choose(spread), source: key.System + " " + key.Workload}
 	}
-	if row != nil && row.Failure != "" {
+	if r.HasFailed(key) {
 		return figure{gap: failed}
 	}
 	return figure{gap: notRun}

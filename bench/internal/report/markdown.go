@@ -21,8 +21,11 @@ var tables = []table{
 	{"Rates", Rate, []Metric{ServerCPU, ClientCPU, OffloadWait, PeakRSS}},
 	{"Latency of a send", P50, []Metric{P99, ServerCPU, ClientCPU, ReplayPace, PeakRSS}},
 	{"Disk, bucket and cold replay", Bandwidth, []Metric{MinIOPerGiB, ServerPerGiB, ClientPerGiB, Cores, ColdShare, PeakRSS}},
-	{"Memory, highest reading", RSS, nil},
+	{"Memory, highest reading", RSS, []Metric{PeakRSS, Timers}},
 	{"Time to ready", Ready, []Metric{History}},
+	{"Lateness of timers", LateP99, []Metric{LateP50, LateMax, Timers, PeakRSS}},
+	{"Creating topics", Creation, []Metric{Topics, PeakRSS}},
+	{"Idle topics", IdleCPU, []Metric{Topics}},
 }
 
 // Markdown gives the medians, the failures and then the targets.
@@ -90,7 +93,7 @@ func targetsMarkdown(targets []Target) string {
 	var lines [][]string
 	for _, t := range targets {
 		line := []string{t.Name, "", "", "", "", string(t.Verdict)}
-		if t.Verdict == Met || t.Verdict == Short {
+		if t.Verdict != Failed && t.Verdict != NotRun {
 			line[1] = number(t.Measured) + " " + string(t.Metric)
 			line[2] = fmt.Sprintf("%s (%s)", number(t.Reference), cmp.Or(t.Against, "limit"))
 			line[3] = strconv.FormatFloat(t.Ratio, 'f', 3, 64)

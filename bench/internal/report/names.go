@@ -41,6 +41,49 @@ const (
 	ReadyHistory = "ready-killed-large"
 )
 
+// Workloads of the delivery features.
+const (
+	Plain             = "plain"
+	PlainConcurrent   = "plain-concurrent"
+	Ordered           = "ordered"
+	OrderedConcurrent = "ordered-concurrent"
+	TagHalf           = "tag-half"
+	TagAll            = "tag-all"
+	SQLHalf           = "sql-half"
+	SQLAll            = "sql-all"
+	Delayed           = "delayed"
+	DelayedSpread     = "delayed-spread"
+	Deduplicated      = "deduplicated"
+	Transactional     = "transactional"
+)
+
+// Features lists them in the order in which they run.
+var Features = []string{
+	Plain, Ordered, PlainConcurrent, OrderedConcurrent, TagHalf, TagAll, SQLHalf, SQLAll, Delayed, DelayedSpread, Deduplicated, Transactional,
+}
+
+// Workloads of many timers and many topics.
+const (
+	TimersFill    = "timers-fill"
+	TimersFew     = "timers-few"
+	TimersMany    = "timers-many"
+	TimersLate    = "timers-late"
+	TopicsCreate  = "topics-create"
+	TopicsOne     = "topics-one"
+	TopicsSpread  = "topics-spread"
+	TopicsIdle    = "topics-idle"
+	TopicsKilled  = "topics-killed"
+	TopicsStopped = "topics-stopped"
+	TopicsPeak    = "topics-peak"
+)
+
+// The scale that the targets speak of.
+const (
+	ManyTimers   = 10_000_000
+	DuePerSecond = 20_000
+	ManyTopics   = 100_000
+)
+
 // GetStreams lists how many plain GETs run at once in the measurements of MinIO.
 var GetStreams = []int{1, 2, 4, 8}
 
@@ -77,4 +120,11 @@ const (
 	RSS          Metric = "RSS MiB"
 	Ready        Metric = "ready s"
 	History      Metric = "history MiB"
+	Timers       Metric = "pending timers"
+	LateP50      Metric = "p50 late ms"
+	LateP99      Metric = "p99 late ms"
+	LateMax      Metric = "most late ms"
+	Topics       Metric = "topics"
+	Creation     Metric = "creation s"
+	IdleCPU      Metric = "idle CPU % of a core"
 )

@@ -59,6 +59,12 @@ func (r *Results) Failed() []*Row {
 	return slices.DeleteFunc(slices.Clone(r.Rows), func(row *Row) bool { return row.Failure == "" })
 }
 
+// HasFailed reports whether a run of the row has failed.
+func (r *Results) HasFailed(key Key) bool {
+	row := r.find(key)
+	return row != nil && row.Failure != ""
+}
+
 func (r *Results) find(key Key) *Row {
 	for _, row := range r.Rows {
 		if row.Key == key {

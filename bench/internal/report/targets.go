@@ -1,6 +1,9 @@
 package report
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Target is one speed target and how the results stand against it.
 type Target struct {
@@ -35,6 +38,8 @@ const (
 	Short  Verdict = "short"
 	Failed Verdict = "failed"
 	NotRun Verdict = "not run"
+	// Reduced is for a run at less than the scale that the target names.
+	Reduced Verdict = "reduced scale"
 )
 
 var (
@@ -60,7 +65,7 @@ func (r *Results) Targets() []Target {
 	if held := r.worst(Key{SiltHeld, Peak, 0}, RSS); held.gap != notRun {
 		peak = highest(peak, held)
 	}
-	return append(targets,
+	targets = append(targets,
 		judge("64 senders", Rate, silt(Senders, Rate), AtLeast, 2, highest(r.medians(fsyncPeers, Senders, LargeBody, Rate)...)),
 		judge("lone send", P50, silt(Lone, P50), AtMost, 1, lowest(r.medians(fsyncPeers, Lone, LargeBody, P50)...)),
 		judge("cold replay", Bandwidth, silt(Replay, Bandwidth), AtLeast, 0.7, r.median(Key{MinIO, Gets(1), 0}, Bandwidth)),
@@ -73,6 +78,7 @@ func (r *Results) Targets() []Target {
 		limit("ready, after kill -9, small history", ReadyKilled, Ready, AtMost, 2),
 		limit("ready, after kill -9, large history", ReadyHistory, Ready, AtMost, 2),
 	)
+	return slices.Concat(targets, r.featureTargets(), r.timerTargets(), r.topicTargets())
 }
 
 func (r *Results) heldTarget(workload string, size int) Target {

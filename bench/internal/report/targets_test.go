@@ -37,6 +37,8 @@ func TestTargetsAgainstOneRow(t *testing.T) {
 		{"offload held back, through 1024 B", Rate, Key{SiltHeld, Through, 1024}, Key{KafkaFsync, Through, 1024}, 150, 149},
 		{"cli-send 128 B", Rate, Key{Silt, CLISend, 128}, Key{KafkaFsync, Produce, 128}, 50, 49},
 		{"cli-recv 1024 B", Rate, Key{Silt, CLIRecv, 1024}, Key{KafkaFsync, Through, 1024}, 50, 49},
+		{Ordered, Rate, Key{Silt, Ordered, 1024}, Key{Silt, Plain, 1024}, 50, 49},
+		{Transactional, Rate, Key{Silt, Transactional, 1024}, Key{Silt, Plain, 1024}, 25, 24},
 		{"cold replay", Bandwidth, Key{Silt, Replay, 1024}, Key{MinIO, Gets(1), 0}, 70, 69},
 		{"hot sends during a replay", P99, Key{Silt, HotInReplay, 1024}, Key{Silt, HotAlone, 1024}, 200, 201},
 	} {
@@ -110,4 +112,14 @@ func TestAFailedRunGivesNoFigure(t *testing.T) {
 	raw, err := json.Marshal(r.Targets())
 	require.NoError(t, err)
 	assert.NotContains(t, string(raw), "7777")
+}
+
+func TestAReducedScaleMeetsNoTarget(t *testing.T) {
+	for topics, verdict := range map[float64]Verdict{ManyTopics: Met, ManyTopics - 1: Reduced} {
+		var r Results
+		r.Record(Key{Silt, TopicsCreate, 0}, Sample{Creation: 59, Topics: topics}, nil)
+		r.give(Key{Silt, TopicsKilled, 0}, Ready, 1, 3)
+		assert.Equal(t, verdict, r.target(t, "topics, creation").Verdict)
+		assert.Equal(t, Short, r.target(t, "topics, ready after kill -9").Verdict)
+	}
 }

@@ -21,12 +21,20 @@ type sdkClient struct {
 }
 
 func (v *server) system(options ...client.Option) load.System {
+	return v.systemOf(func(c *sdkClient) load.Client { return c }, options...)
+}
+
+// systemOf is system with each client adapted.
+func (v *server) systemOf(adapt func(*sdkClient) load.Client, options ...client.Option) load.System {
 	open := func(ctx context.Context, topic string, tally *load.Tally) (load.Client, error) {
 		if _, err := v.client.Admin().CreateTopic(ctx, &siltv1.CreateTopicRequest{Name: topic}); err != nil {
 			return nil, err
 		}
 		producer, err := client.New(v.url, options...)
-		return &sdkClient{server: v, topic: topic, tally: tally, producer: producer}, err
+		if err != nil {
+			return nil, err
+		}
+		return adapt(&sdkClient{server: v, topic: topic, tally: tally, producer: producer}), nil
 	}
 	return load.System{Name: v.name, PID: v.pid(), Open: open}
 }
@@ -47,15 +55,19 @@ func (c *sdkClient) Post(ctx context.Context, bodies [][]byte) error {
 }
 
 func (c *sdkClient) Consume(ctx context.Context) error {
+	return c.consume(ctx, func(context.Context, *client.Delivery) error {
+		c.tally.Consumed.Add(1)
+		return nil
+	})
+}
+
+func (c *sdkClient) consume(ctx context.Context, handler func(context.Context, *client.Delivery) error, options ...client.ConsumeOption) error {
 	c.consumed = true
 	consumer, err := client.New(c.server.url)
 	if err != nil {
 		return err
 	}
-	err = consumer.Consume(ctx, c.topic, groupName, func(context.Context, *client.Delivery) error {
-		c.tally.Consumed.Add(1)
-		return nil
-	})
+	err = consumer.Consume(ctx, c.topic, groupName, handler, options...)
 	return errors.Join(err, consumer.Close())
 }
 

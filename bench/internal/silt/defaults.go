@@ -42,11 +42,16 @@ func (s Suite) MeasureDefaults(ctx context.Context, d Defaults) error {
 
 // includingOffload starts a run with nothing waiting for offload, and stops the clock when that is so again.
 func (v *server) includingOffload(ctx context.Context, key report.Key, run load.Run) (report.Sample, error) {
+	return v.includingOffloadFor(ctx, key, v.suite.Plan.Duration, run)
+}
+
+// includingOffloadFor is includingOffload for a run of the given length.
+func (v *server) includingOffloadFor(ctx context.Context, key report.Key, length time.Duration, run load.Run) (report.Sample, error) {
 	if err := v.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	var waited time.Duration
-	sample, err := v.profiled(ctx, key, func() (report.Sample, error) {
+	sample, err := v.profiledFor(ctx, key, length, func() (report.Sample, error) {
 		return run(func() error {
 			defer func(start time.Time) { waited = time.Since(start) }(time.Now())
 			return v.catchUp(ctx)

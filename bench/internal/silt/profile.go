@@ -18,6 +18,11 @@ import (
 
 // profiled calls run, taking CPU profiles if the suite asks for them. Each round replaces the last one's.
 func (v *server) profiled(ctx context.Context, key report.Key, run func() (report.Sample, error)) (report.Sample, error) {
+	return v.profiledFor(ctx, key, v.suite.Plan.Duration, run)
+}
+
+// profiledFor is profiled with the length of the server's profile given.
+func (v *server) profiledFor(ctx context.Context, key report.Key, length time.Duration, run func() (report.Sample, error)) (report.Sample, error) {
 	if v.suite.ProfileDir == "" {
 		return run()
 	}
@@ -27,7 +32,7 @@ func (v *server) profiled(ctx context.Context, key report.Key, run func() (repor
 	}
 	var fetching errgroup.Group
 	fetching.Go(func() error {
-		return v.get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%d", max(1, v.suite.Plan.Duration/time.Second)), &ofServer)
+		return v.get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%d", max(1, length/time.Second)), &ofServer)
 	})
 	sample, err := run()
 	pprof.StopCPUProfile()

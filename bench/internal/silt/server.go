@@ -1,6 +1,7 @@
 package silt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -163,13 +164,13 @@ func (v *server) catchUp(ctx context.Context) error {
 
 // stop records the server's peak memory, signals it and waits for it to end.
 func (v *server) stop(signal os.Signal) error {
-	closeErr := v.client.Close()
+	closeErr, peak := v.client.Close(), cmp.Or(v.suite.peakRow, report.Peak)
 	if err := v.checkRunning(); err != nil {
-		v.suite.recordRSS(v.name, report.Peak, 0, err)
+		v.suite.recordRSS(v.name, peak, 0, err)
 		return err
 	}
 	usage, err := proc.Read(v.pid())
-	v.suite.recordRSS(v.name, report.Peak, usage.PeakRSS, err)
+	v.suite.recordRSS(v.name, peak, usage.PeakRSS, err)
 	if err := v.cmd.Process.Signal(signal); err != nil {
 		return err
 	}

@@ -21,6 +21,9 @@ type Suite struct {
 	Dir string
 	// ProfileDir, if set, gets CPU profiles of the client and the server.
 	ProfileDir string
+
+	// peakRow, if set, keeps the peak memory of these servers apart from that of the others.
+	peakRow string
 }
 
 // Build compiles the silt command of the module above this one.
