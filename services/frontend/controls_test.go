@@ -28,7 +28,7 @@ func TestEachMessageOfABatchGetsItsOwnResult(t *testing.T) {
 	require.WithinRange(t, results[2].GetDue().AsTime(), before.Add(time.Hour), time.Now().Add(time.Hour))
 	require.True(t, results[1].Offset == nil && results[2].Offset == nil && results[2].Queue == nil)
 
-	got := a.take("g")
+	got := a.gather("g", 5)
 	require.Equal(t, "urgent a b c d", bodies(got))
 	for i, result := range []*siltv1.SendResponse{results[5], first, results[0], results[3], results[4]} {
 		require.Equal(t, []any{result.GetId(), result.GetQueue(), result.GetOffset(), result.GetPosition()},

@@ -66,6 +66,22 @@ func TestAnUndecidedTransactionIsCheckedAndThenParked(t *testing.T) {
 	require.Equal(t, "unsure", bodies(a.take("g")))
 }
 
+func TestControlsOfAHalfMessageTakeEffectAtCommit(t *testing.T) {
+	a := startJSON(t)
+	refused(t, refusal.Invalid, "366 days", a.Send, `{"topic":"t","producerGroup":"p","message":{"due":"9999-01-01T00:00:00Z"}}`)
+	results := call(t, a.SendBatch, `{"topic":"t","producerGroup":"p","messages":[{"text":"later","delay":"3600s"},
+		{"text":"second","dedupId":"d"},{"text":"urgent","priority":2}]}`).GetResults()
+	require.False(t, call(t, a.Send, `{"topic":"t","message":{"text":"first","dedupId":"d"}}`).GetDuplicate())
+	open := messagesOf(call(t, a.ListTransactions, `{"topic":"t"}`).GetTransactions())
+	require.Equal(t, time.Hour, open[0].GetMessage().GetDelay().AsDuration())
+	require.Equal(t, results[0].GetId(), open[0].GetMessage().GetId())
+
+	call(t, a.Commit, `{"receipts":%s}`, receipts(open))
+	require.Equal(t, "urgent first", bodies(a.gather("g", 2)))
+	require.Empty(t, a.take("g"))
+	require.EqualValues(t, 1, a.topic().GetDelayed())
+}
+
 func TestTransactionsArePagedByProducerGroup(t *testing.T) {
 	a := startJSON(t)
 	for i, group := range []string{"b", "a", "c"} {

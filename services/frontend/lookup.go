@@ -28,11 +28,11 @@ func (f *Frontend) Lookup(ctx context.Context, request *siltv1.LookupRequest) (*
 		return nil, err
 	}
 	matches, next, err := f.Shard.Find(ctx, search)
+	if place := search.Place; place != nil && (err == nil && len(matches) == 0 || errors.Is(err, refusal.OutOfRange)) {
+		err = refusal.NotFound.Errorf("topic %q has no message at offset %d of queue %d", topic.GetName(), place.GetOffset(), place.GetQueue())
+	}
 	if err != nil {
 		return nil, err
-	}
-	if place := search.Place; place != nil && len(matches) == 0 {
-		return nil, refusal.NotFound.Errorf("topic %q has no message at offset %d of queue %d", topic.GetName(), place.GetOffset(), place.GetQueue())
 	}
 	response := &siltv1.LookupResponse{}
 	if next != nil {

@@ -69,9 +69,10 @@ func TestLookupRefusals(t *testing.T) {
 	for _, absent := range []uint64{0, position + 1, 1<<64 - 1} {
 		refused(t, refusal.NotFound, "no message", a.Lookup, `{"position":%s}`, absent)
 	}
-	for _, place := range []string{`{"offset":1}`, `{"offset":"18446744073709551615"}`, `{"queue":1024}`} {
+	for _, place := range []string{`{"offset":1}`, `{"offset":"18446744073709551615"}`} {
 		refused(t, refusal.NotFound, "no message at offset", a.Lookup, `{"topic":"t","place":`+place+`}`)
 	}
+	refused(t, refusal.NotFound, "no queue 1024", a.Lookup, `{"topic":"t","place":{"queue":1024}}`)
 	for request, cause := range map[string]string{
 		`{"topic":"t"}`: "give the id", `{"topic":"t","id":""}`: "give the id", `{"id":"x"}`: "topic name is empty",
 		`{"topic":"t","place":{"queue":4000000000}}`: "no queue", `{"topic":"t","key":"k","pageToken":"x"}`: "page token",

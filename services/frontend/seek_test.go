@@ -1,6 +1,7 @@
 package frontend_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -14,14 +15,14 @@ func TestSeek(t *testing.T) {
 	a.send("t", 0, 2)
 	a.send("t", 2, 4)
 	call(t, a.Send, `{"topic":"t","message":{"text":"urgent","priority":1}}`)
-	all := a.take("g")
+	all := a.gather("g", 5)
 	a.ack(all)
 	for _, step := range [][2]string{
 		{`{"offset":3}`, "3"}, {`{}`, "urgent 0 1 2 3"}, {`{"offset":4}`, ""}, {`{"queue":1025,"offset":0}`, "urgent"},
 		{`{"time":"` + all[3].GetTime().AsTime().Format(time.RFC3339Nano) + `"}`, "urgent 2 3"}, {`{"latest":true}`, ""},
 	} {
 		moved := call(t, a.Seek, `{"topic":"t","name":"g","to":`+step[0]+`}`).GetGroup()
-		got := a.take("g")
+		got := append(a.gather("g", len(strings.Fields(step[1]))), a.take("g")...)
 		require.Equal(t, step[1], bodies(got), step[0])
 		require.EqualValues(t, len(got), moved.GetLag(), step[0])
 		if len(got) > 0 {
