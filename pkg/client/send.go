@@ -37,9 +37,10 @@ func (c *Client) SendBatch(ctx context.Context, topic string, ms []Message) ([]R
 // SendAsync copies a message into the next batch, and blocks only while too much
 // is unanswered. If it returns nil, done is called exactly once; otherwise never.
 //
-// Callbacks run one at a time, for each topic in the order sent. A callback may
-// send. It must not call Flush or Close, nor wait for a goroutine that is in
-// SendAsync, Flush or Close, since those can wait for callbacks.
+// Callbacks run one at a time, in the order sent for each OrderKey and for each
+// topic's messages that have no OrderKey or DedupID. A callback may send. It
+// must not call Flush or Close, nor wait for a goroutine that is in SendAsync,
+// Flush or Close, since those can wait for callbacks.
 func (c *Client) SendAsync(ctx context.Context, topic string, m Message, done func(Result, error)) error {
 	_, err := c.sender.enqueue(ctx, target{topic: topic}, &m, interest{callback: done})
 	return err

@@ -14,7 +14,7 @@ import (
 	"github.com/siltmq/silt/silttest"
 )
 
-// everyWayToSend gives the ways to send that have results.
+// everyWayToSend runs a test with each way to send that has results.
 func everyWayToSend(t *testing.T, test func(t *testing.T, c *client.Client, send func(...client.Message) []client.Result)) {
 	for name, sendAll := range map[string]func(*testing.T, *client.Client, ...client.Message) []client.Result{
 		"SendBatch": send,
@@ -26,9 +26,10 @@ func everyWayToSend(t *testing.T, test func(t *testing.T, c *client.Client, send
 			}
 			return results
 		},
-		"SendAsync": func(t *testing.T, c *client.Client, messages ...client.Message) (results []client.Result) {
-			for _, m := range messages {
-				require.NoError(t, c.SendAsync(testContext(t), topic, m, func(result client.Result, _ error) { results = append(results, result) }))
+		"SendAsync": func(t *testing.T, c *client.Client, messages ...client.Message) []client.Result {
+			results := make([]client.Result, len(messages))
+			for i, m := range messages {
+				require.NoError(t, c.SendAsync(testContext(t), topic, m, func(result client.Result, _ error) { results[i] = result }))
 			}
 			require.NoError(t, c.Flush(testContext(t)))
 			return results

@@ -103,9 +103,11 @@ func TestStuckKeysAreSettledByReceipt(t *testing.T) {
 	require.ErrorIs(t, c.RejectReceipts(ctx, nil, receipts[2]), client.ErrConflict)
 	require.ErrorIs(t, c.AckReceipts(ctx, "nonsense"), client.ErrInvalid)
 
-	subscription := subscribe(t, c, client.Sequential())
-	rest := takeAtLeast(t, subscription, 4)
-	require.ElementsMatch(t, []int{1, 3, 4, 5}, numbersOf(rest))
-	subscription.Ack(rest...)
+	var rest []int
+	require.NoError(t, c.Consume(ctx, topic, group, func(_ context.Context, delivery *client.Delivery) error {
+		rest = append(rest, numberOf(delivery.Body))
+		return nil
+	}, client.WithMaxMessages(4)))
+	require.ElementsMatch(t, []int{1, 3, 4, 5}, rest)
 	require.Equal(t, map[int]string{2: "CAUSE_REJECTED 1 hopeless"}, deadLetters(t, c))
 }

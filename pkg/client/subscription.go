@@ -110,10 +110,7 @@ func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) {
 
 // take lets go of the lock while it waits. Whatever it does, the writer hears of what is due.
 func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
-	if s.acksGoFirst() {
-		s.awaitAcksWritten(ctx)
-	}
-	for {
+	for paused := false; ; {
 		err := ctx.Err()
 		switch {
 		case err != nil:
@@ -121,6 +118,10 @@ func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) 
 			err = s.failure
 		case s.allowance == 0:
 			err = io.EOF
+		case !paused && s.acksGoFirst():
+			paused = true
+			s.awaitAcksWritten(ctx)
+			continue
 		case s.inventory.buffered > 0:
 			count := min(limit, s.allowance)
 			if len(s.fences) > 0 {

@@ -91,7 +91,7 @@ func (s *Subscription) acksDue() bool {
 
 // acksGoFirst reports whether the consumer should wait for its acks to be written before it takes a message.
 func (s *Subscription) acksGoFirst() bool {
-	return s.pauses < pausesPerReview && s.lease > 0 && s.inventory.buffered > 0 && s.failure == nil &&
+	return s.pauses < pausesPerReview && s.lease > 0 && s.inventory.buffered > 0 &&
 		(len(s.acks) > 0 || s.writtenSerial < s.serial) && len(s.unconfirmed) < maxUrgentUnconfirmed
 }
 
