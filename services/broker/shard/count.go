@@ -7,10 +7,8 @@ func (c *cursor) waiting() (counted, uncounted uint64) {
 	counted = c.ready.messages
 	tallied := c.next
 	if f := c.sifting; f != nil {
-		counted, tallied = counted+f.queued.messages+f.tally, max(tallied, f.tallied)
-		for _, l := range f.closed {
-			counted += l.passed
-		}
+		c.refreshLines()
+		counted, tallied = counted+f.queued.messages+f.passed+f.tally, max(tallied, f.tallied)
 	}
 	uncounted = c.unread.messages + max(c.queue.durable.Offset, tallied) - tallied
 	if !c.filters() {

@@ -20,8 +20,8 @@ func (g *group) room() uint64 {
 	var unackedRuns int
 	for _, c := range g.cursors {
 		unacked, unackedRuns = unacked+c.held.messages+c.ready.messages, unackedRuns+c.held.len()+c.ready.len()
-		if f := c.sifting; f != nil {
-			unacked, unackedRuns = unacked+f.queued.messages, unackedRuns+f.queued.len()
+		if c.sifting != nil {
+			unacked += c.sifting.queued.messages
 		}
 	}
 	if unacked >= MaxUnacked || unackedRuns >= MaxUnackedRuns {
@@ -55,13 +55,19 @@ func available(tier []*cursor, room uint64) (known, fresh uint64) {
 
 // share gives a group's messages to its hungry members.
 func (s *Shard) share(g *group) {
+	woken := len(s.effects.Woken)
 	for tier := range g.tiers() {
 		if g.hungry.Len() == 0 {
-			return
+			break
 		}
 		// A priority that has more to look at comes before what is ready below it.
 		if s.shareTier(g, tier); tier[0].queue.priority() > 0 && tier[0].mayFindMore() {
-			return
+			break
+		}
+	}
+	for _, m := range s.effects.Woken[woken:] {
+		if !m.Session {
+			s.Want(m, 0)
 		}
 	}
 }
@@ -81,7 +87,7 @@ func (s *Shard) shareTier(g *group, tier []*cursor) {
 			if m.want -= again + first; again+first > 0 {
 				progress, s.effects.Woken = true, append(s.effects.Woken, m)
 			}
-			if m.want == 0 || !m.Session && again+first > 0 {
+			if m.want == 0 {
 				s.Want(m, 0)
 			} else {
 				g.hungry.MoveToBack(m.turn)

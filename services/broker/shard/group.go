@@ -58,11 +58,11 @@ func (s *Shard) ConfigureGroup(entry *catalog.Group) error {
 	if g == nil {
 		return nil
 	}
-	parsed, err := filter.Parse(entry.GetFilterTags(), entry.GetFilterSql())
-	if err != nil {
-		return err
-	}
-	if !parsed.Equal(g.filter) {
+	if entry.GetFilterTags() != g.entry.GetFilterTags() || entry.GetFilterSql() != g.entry.GetFilterSql() {
+		parsed, err := filter.Parse(entry.GetFilterTags(), entry.GetFilterSql())
+		if err != nil {
+			return err
+		}
 		g.filter = parsed
 		s.examineAllAgain(g)
 	}

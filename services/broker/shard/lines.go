@@ -32,8 +32,12 @@ type line struct {
 	// behind is where the messages that it has passed over begin, and passed how many there are.
 	behind, passed uint64
 
-	// weight is what it adds to the cursor's open count.
-	weight  int
+	// From floor on, no message of the key is settled, as far as the line has come.
+	floor uint64
+
+	// These are what it has added to the lineup's counts.
+	open    int
+	counted uint64
 	touched bool
 }
 
@@ -49,8 +53,10 @@ type lineup struct {
 	// lineAt gives the line of each message that is in one.
 	lineAt map[uint64]*line
 	// queued has the messages in lines that are not held, and open counts those of lines that are not closed.
-	queued  runs
-	open    int
+	queued runs
+	open   int
+	// passed counts the messages behind closed lines.
+	passed  uint64
 	offers  pile[*line]
 	touched []*line
 	closed  []*line
@@ -133,6 +139,7 @@ func (c *cursor) countHeld(r run, change int) {
 func (c *cursor) leaveLines(r run) {
 	c.eachInLine(r, func(l *line, offset uint64) {
 		delete(c.sifting.lineAt, offset)
+		l.floor = max(l.floor, offset+1)
 		if i, _ := slices.BinarySearch(l.offsets, offset); i == 0 {
 			l.offsets = l.offsets[1:]
 		} else {
@@ -180,11 +187,11 @@ func (c *cursor) refreshLines() {
 	}
 	for _, l := range f.touched {
 		l.touched, l.taking = false, 0
-		f.open -= l.weight
-		if l.weight = l.queued(); l.closed {
-			l.weight, f.mayCatchUp = 0, f.mayCatchUp || c.wantsCatchUp(l)
+		f.open, f.passed = f.open-l.open, f.passed-l.counted
+		if l.open, l.counted = l.queued(), l.passed; l.closed {
+			l.open, f.mayCatchUp = 0, f.mayCatchUp || c.wantsCatchUp(l)
 		}
-		f.open += l.weight
+		f.open, f.passed = f.open+l.open, f.passed+l.counted
 		if l.queued() > 0 && (l.out == 0 || c.pipelines(l.holder)) {
 			f.offers.set(l, int64(l.offsets[l.out]))
 		} else if f.offers.remove(l); len(l.offsets) == 0 && !l.closed {

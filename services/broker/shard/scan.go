@@ -177,10 +177,13 @@ func (s *Shard) planScan(c *cursor) *Scan {
 	}
 	s.closeIfStarved(c)
 	forward := wanted && c.hasUnexamined() && !c.isFull() && g.room() > 0
-	if wanted && (!forward || !f.caughtUpLast) {
-		if from, found := c.catchUpFrom(); found {
+	if !forward || !f.caughtUpLast {
+		if from, found := c.catchUpFrom(); found && from < min(c.next, c.queue.keyedEnd) {
 			f.caughtUpLast = true
 			return c.newScan(catchingUp, from, c.next)
+		} else if found {
+			s.catchUp(c, nil, from, c.next) // there is nothing to go back for
+			s.stir(g)
 		}
 	}
 	if f.caughtUpLast = false; forward {
@@ -218,7 +221,7 @@ func (s *Shard) closeIfStarved(c *cursor) {
 	}
 	s.finishSift(&found)
 	c.refreshLines()
-	f.starved = false
+	f.starved, f.caughtUpLast = false, true
 }
 
 // catchUpFrom picks the closed line with room that is furthest behind, so that the lines come to share their scans.
@@ -256,7 +259,9 @@ type Scan struct {
 	filter   *filter.Filter
 	audience uint64
 	ttl      int64
-	found    []trait
+	// It stops after the batch in which it has found so many.
+	most  int
+	found []trait
 }
 
 // trait is what matters of a message that passes the filter.
@@ -270,7 +275,10 @@ type trait struct {
 func (c *cursor) newScan(purpose purpose, from, to uint64) *Scan {
 	scan := &Scan{
 		Queue: c.queue.id, From: from, To: to, Delivers: purpose != counting,
-		cursor: c, purpose: purpose, filter: c.group.filter, ttl: c.group.topic.entry.GetTtl(),
+		cursor: c, purpose: purpose, filter: c.group.filter, ttl: c.group.topic.entry.GetTtl(), most: aheadMessages,
+	}
+	if purpose == examining && from == c.next {
+		scan.most = c.ahead()
 	}
 	if c.isRedrive() {
 		scan.audience = c.group.id
@@ -295,7 +303,7 @@ func (scan *Scan) Visit(b batch.Batch) bool {
 		}
 		scan.found = append(scan.found, found)
 	}
-	return len(scan.found) < aheadMessages
+	return len(scan.found) < scan.most
 }
 
 // passes takes a redriven message to be for its audience, whatever the filter.
@@ -320,6 +328,10 @@ func (s *Shard) Scanned(scan *Scan, next uint64, failure error) {
 	case failure != nil:
 		f.failure, f.retryAt, f.starved = failure, s.now.Steady+failedScanWait, false
 	case scan.purpose == examining:
+		// Its other queues may have used the group's room meanwhile.
+		if room := max(c.group.room(), 1); scan.From == c.next && uint64(len(scan.found)) > room {
+			next = scan.found[room].offset
+		}
 		s.examine(c, scan.found, next)
 	case scan.purpose == catchingUp:
 		s.catchUp(c, scan.found, scan.From, next)

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"slices"
 
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
@@ -15,6 +16,8 @@ type sifter struct {
 	// changed has the closed lines that need a record, and those reopened.
 	changed []*line
 	listed  map[*line]bool
+	// closing has those of them that were open.
+	closing []*line
 }
 
 func (t *sifter) change(l *line) {
@@ -27,8 +30,35 @@ func (t *sifter) change(l *line) {
 }
 
 func (t *sifter) close(l *line, behind uint64) {
+	if !l.closed {
+		t.closing = append(t.closing, l)
+	}
 	t.sifting.close(l, behind)
 	t.change(l)
+}
+
+// shed moves the start of what a closed line has passed over back, so that it keeps only its quota in hand.
+func (t *sifter) shed(l *line) {
+	f, keep := t.sifting, len(l.offsets)
+	for least := l.out + t.quota(); keep > least && l.offsets[keep-1] >= l.floor; keep-- {
+		if r, queued := f.queued.at(l.offsets[keep-1]); !queued || r.state != (state{}) {
+			break
+		}
+	}
+	if keep == len(l.offsets) {
+		return
+	}
+	var shed []stretch
+	for _, offset := range l.offsets[keep:] {
+		delete(f.lineAt, offset)
+		shed = extend(shed, stretch{first: offset, end: offset + 1})
+	}
+	for _, r := range shed {
+		f.queued.cut(nil, r.first, r.end, nil)
+		f.expiring.cut(nil, r.first, r.end, nil)
+	}
+	l.behind, l.passed, l.offsets = l.offsets[keep], l.passed+uint64(len(l.offsets)-keep), slices.Clone(l.offsets[:keep])
+	t.passed = append(t.passed, shed...)
 }
 
 // keep takes a message in hand. Its line is nil if it has no key.
@@ -60,6 +90,12 @@ func (s *Shard) finishSift(t *sifter) {
 	for _, r := range t.expiring {
 		f.expiring.add(r)
 		f.nextExpiry = min(f.nextExpiry, r.state)
+	}
+	for _, l := range t.closing {
+		t.shed(l)
+	}
+	if len(t.closing) > 0 {
+		slices.SortFunc(t.passed, func(a, b stretch) int { return cmp.Compare(a.first, b.first) })
 	}
 	if len(t.passed)+len(t.revived)+len(t.changed) == 0 {
 		return
@@ -124,6 +160,9 @@ func (s *Shard) place(t *sifter, found trait, known state, isFresh bool) {
 		l = f.line(0)
 	} else if found.keyed {
 		l = f.line(found.key)
+		if !isFresh {
+			l.floor = t.next // any of the key's messages before there may be settled
+		}
 		if isFresh && !l.closed && l.resting > 0 && l.queued() >= shortLine && !t.group.entry.GetOrdered() {
 			t.close(l, found.offset)
 		}
@@ -152,7 +191,9 @@ func (s *Shard) catchUp(c *cursor, found []trait, from, to uint64) {
 			}
 			continue
 		}
-		if _, acked := f.ackedAhead.at(message.offset); !acked {
+		if _, acked := f.ackedAhead.at(message.offset); acked {
+			l.floor = max(l.floor, message.offset+1)
+		} else {
 			t.keep(message, l, state{})
 			t.revived = extend(t.revived, stretch{first: message.offset, end: message.offset + 1})
 		}
@@ -160,7 +201,7 @@ func (s *Shard) catchUp(c *cursor, found []trait, from, to uint64) {
 		t.close(l, message.offset+1)
 	}
 	for _, l := range f.closed {
-		if l.behind < from || l.behind > to || full[l] {
+		if l.behind < from || l.behind > to || full[l] || l.queued() >= quota {
 			continue
 		}
 		if t.close(l, to); to >= min(c.next, c.queue.keyedEnd) {
@@ -179,7 +220,7 @@ func (c *cursor) tidyClosed() {
 func (c *cursor) applyClosed(record *clusterv1.ClosedKey) {
 	l := c.sift().line(record.GetKeyHash())
 	c.sifting.close(l, max(record.GetOffset(), c.queue.start.Offset))
-	l.passed = record.GetCount()
+	l.passed = min(record.GetCount(), max(c.next, l.behind)-l.behind)
 }
 
 // applySift replays a sift. A checkpoint may already show it, so doing it twice does no harm.

@@ -23,8 +23,10 @@ func (s *Shard) Recall(topicID uint64, timer batch.Timer) (Step, error) {
 	if r.isDuplicate(ofRecall, timer.Serial[:], 1) {
 		return Step{}, nil
 	}
-	if timer.Due <= s.now.Wall || timer.Due < s.wheel.firedTo {
-		return Step{}, refusal.Conflict.Errorf("it is too late to recall the message: it was due at %s", time.Unix(0, timer.Due).UTC().Format(time.RFC3339Nano))
+	if due := time.Unix(0, timer.Due).UTC(); timer.Due <= s.now.Wall {
+		return Step{}, refusal.Conflict.Errorf("it is too late to recall the message: it was due at %s", due.Format(time.RFC3339Nano))
+	} else if timer.Due < s.wheel.firedTo {
+		return Step{}, refusal.Conflict.Errorf("the message may have been delivered: the server's clock has been past %s, and was then set back", due.Format(time.RFC3339Nano))
 	}
 	m := &message{controls: batch.Controls{Due: timer.Due, Serial: timer.Serial[:]}}
 	if err := s.checkDue(&batch.Controls{Due: timer.Due - maxSetback}); err != nil {
