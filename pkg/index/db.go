@@ -19,7 +19,9 @@ import (
 
 const (
 	memTableBytes = 2 << 20
-	// memoryTableBytes is small because badger allocates twice as much for every table that it builds.
+	// Tables are small, and no larger on deeper levels, because badger
+	// allocates twice as much for each that it builds, and keeps eight such buffers.
+	diskTableBytes   = 1 << 20
 	memoryTableBytes = 256 << 10
 	// roomNeeded is the free space below which the disk is left alone. Badger
 	// writes through mmap, so a full disk would kill the process.
@@ -48,7 +50,9 @@ func Open(dir string, logger *slog.Logger) (*DB, error) {
 }
 
 func badgerOptions(dir string) badger.Options {
-	return badger.DefaultOptions(dir).WithInMemory(dir == "").WithLogger(nil).WithMetricsEnabled(false).
+	defaults := badger.DefaultOptions(dir)
+	defaults.TableSizeMultiplier = 1
+	return defaults.WithBaseTableSize(diskTableBytes).WithInMemory(dir == "").WithLogger(nil).WithMetricsEnabled(false).
 		WithDetectConflicts(false).WithMemTableSize(memTableBytes).WithNumMemtables(2).
 		WithNumLevelZeroTables(6).WithNumLevelZeroTablesStall(16).WithNumCompactors(2).
 		WithValueLogFileSize(1 << 20).WithValueThreshold(64 << 10).
