@@ -55,6 +55,8 @@ type lineup struct {
 	// queued has the messages in lines that are not held, and open counts those of lines that are not closed.
 	queued runs
 	open   int
+	// openFrom is about where those begin.
+	openFrom uint64
 	// passed counts the messages behind closed lines.
 	passed  uint64
 	offers  pile[*line]
@@ -102,6 +104,18 @@ func (u *lineup) close(l *line, behind uint64) {
 		l.closed, u.closed = true, append(u.closed, l)
 	}
 	u.touch(l)
+}
+
+// oldestOpen gives the oldest queued message of an open line, leaving out those that have come back since it last passed them.
+func (u *lineup) oldestOpen() uint64 {
+	for r := range u.queued.from(u.openFrom) {
+		for u.openFrom = max(u.openFrom, r.first); u.openFrom < r.end; u.openFrom++ {
+			if !u.lineAt[u.openFrom].closed {
+				return u.openFrom
+			}
+		}
+	}
+	return u.openFrom
 }
 
 // sweepReopened takes the lines that are no longer closed off the list.

@@ -2,9 +2,7 @@ package shard
 
 import (
 	"iter"
-	"math"
-
-	"github.com/google/btree"
+	"slices"
 )
 
 // span is consecutive messages that are in one state.
@@ -20,44 +18,67 @@ func (r span[S]) within(first, end uint64) span[S] {
 	return r
 }
 
-// spans is a set of spans that do not overlap. The zero value is empty, and an empty set takes no memory.
-type spans[S comparable] struct {
-	tree     *btree.BTreeG[span[S]]
-	messages uint64
-}
-
 // stretch is a span with no state.
 type stretch = span[struct{}]
 
-func (r *spans[S]) len() int {
-	if r.tree == nil {
-		return 0
-	}
-	return r.tree.Len()
+// leafSpans is the most that a leaf holds, and so the most that a change moves.
+const leafSpans = 64
+
+// spans is a set of spans that do not overlap, in sorted leaves. The zero value is empty, and an empty set takes no memory.
+// With a span for nearly every message, a general B-tree took a fifth of the server's time.
+type spans[S comparable] struct {
+	// No leaf is empty.
+	leaves   [][]span[S]
+	size     int
+	messages uint64
 }
 
-func (r *spans[S]) min() (span[S], bool) {
-	if r.tree == nil {
-		return span[S]{}, false
+func (r *spans[S]) len() int { return r.size }
+
+func (r *spans[S]) min() (span[S], bool) { return r.next(0) }
+
+// find gives the place of the first span that has any message at or after an offset. With none, the leaf is past the last.
+func (r *spans[S]) find(offset uint64) (leaf, i int) {
+	for high := len(r.leaves); leaf < high; {
+		if middle := (leaf + high) / 2; r.leaves[middle][len(r.leaves[middle])-1].end > offset {
+			high = middle
+		} else {
+			leaf = middle + 1
+		}
 	}
-	return r.tree.Min()
+	if leaf == len(r.leaves) {
+		return leaf, 0
+	}
+	list := r.leaves[leaf]
+	for high := len(list); i < high; {
+		if middle := (i + high) / 2; list[middle].end > offset {
+			high = middle
+		} else {
+			i = middle + 1
+		}
+	}
+	return leaf, i
 }
 
 // from yields the whole spans that have any message at or after an offset. The set must not change meanwhile.
 func (r *spans[S]) from(offset uint64) iter.Seq[span[S]] {
 	return func(yield func(span[S]) bool) {
-		if r.tree != nil && offset < math.MaxUint64 {
-			r.tree.AscendGreaterOrEqual(span[S]{end: offset + 1}, yield)
+		for leaf, i := r.find(offset); leaf < len(r.leaves); leaf, i = leaf+1, 0 {
+			for _, found := range r.leaves[leaf][i:] {
+				if !yield(found) {
+					return
+				}
+			}
 		}
 	}
 }
 
 // next gives the first whole span that has any message at or after an offset.
-func (r *spans[S]) next(offset uint64) (found span[S], ok bool) {
-	for found = range r.from(offset) {
-		return found, true
+func (r *spans[S]) next(offset uint64) (span[S], bool) {
+	if leaf, i := r.find(offset); leaf < len(r.leaves) {
+		return r.leaves[leaf][i], true
 	}
-	return found, false
+	return span[S]{}, false
 }
 
 // at gives the whole span that holds an offset.
@@ -68,20 +89,47 @@ func (r *spans[S]) at(offset uint64) (span[S], bool) {
 
 // insert adds a span that is not to be joined to its neighbours.
 func (r *spans[S]) insert(added span[S]) {
-	if r.tree == nil {
-		r.tree = btree.NewWithFreeListG(8, func(a, b span[S]) bool { return a.end < b.end }, btree.NewFreeListG[span[S]](2))
+	r.size, r.messages = r.size+1, r.messages+added.count()
+	leaf, i := r.find(added.first)
+	if leaf == 0 && r.leaves == nil {
+		r.leaves = [][]span[S]{nil}
+	} else if leaf == len(r.leaves) {
+		leaf, i = leaf-1, len(r.leaves[leaf-1])
 	}
-	r.messages += added.count()
-	r.tree.ReplaceOrInsert(added)
+	if full := r.leaves[leaf]; len(full) == leafSpans {
+		const half = leafSpans / 2
+		r.leaves = slices.Insert(r.leaves, leaf+1, append(make([]span[S], 0, leafSpans), full[half:]...))
+		clear(full[half:])
+		if r.leaves[leaf] = full[:half]; i > half {
+			leaf, i = leaf+1, i-half
+		}
+	}
+	r.leaves[leaf] = slices.Insert(r.leaves[leaf], i, added)
+}
+
+func (r *spans[S]) remove(leaf, i int) {
+	r.size, r.messages = r.size-1, r.messages-r.leaves[leaf][i].count()
+	list := slices.Delete(r.leaves[leaf], i, i+1)
+	switch r.leaves[leaf] = list; {
+	case r.size == 0:
+		r.leaves = nil
+	case len(list) == 0:
+		r.leaves = slices.Delete(r.leaves, leaf, leaf+1)
+	case leaf > 0 && len(r.leaves[leaf-1])+len(list) <= leafSpans/4:
+		r.leaves[leaf-1] = append(r.leaves[leaf-1], list...)
+		r.leaves = slices.Delete(r.leaves, leaf, leaf+1)
+	}
 }
 
 // add inserts a span, joining it to neighbours in the same state.
 func (r *spans[S]) add(added span[S]) {
-	var room [2]span[S]
-	for _, other := range r.overlapping(room[:0], max(added.first, 1)-1, added.end+1) {
-		if other.state == added.state {
-			r.tree.Delete(other)
-			r.messages -= other.count()
+	for _, offset := range [2]uint64{added.end, added.first - 1} {
+		leaf, i := r.find(offset)
+		if leaf == len(r.leaves) {
+			continue
+		}
+		if other := r.leaves[leaf][i]; other.first <= offset && other.state == added.state {
+			r.remove(leaf, i)
 			added.first, added.end = min(added.first, other.first), max(added.end, other.end)
 		}
 	}
@@ -96,45 +144,42 @@ func (r *spans[S]) set(added span[S]) {
 
 // overlapping appends the whole spans that have any message in [first, end).
 func (r *spans[S]) overlapping(dst []span[S], first, end uint64) []span[S] {
-	if first >= end {
-		return dst
-	}
 	for candidate := range r.from(first) {
-		if candidate.first < end {
-			dst = append(dst, candidate)
-		}
-		if candidate.end >= end {
+		if candidate.first >= end || first >= end {
 			break
 		}
+		dst = append(dst, candidate)
 	}
 	return dst
 }
 
 // cut removes, and appends to dst, the parts within [first, end) of the spans that match, or of all if match is nil.
 func (r *spans[S]) cut(dst []span[S], first, end uint64, match func(S) bool) []span[S] {
-	found := r.overlapping(dst, first, end)
-	parts := found[:len(dst)]
-	for _, whole := range found[len(dst):] {
-		if match != nil && !match(whole.state) {
+	for first < end {
+		leaf, i := r.find(first)
+		if leaf == len(r.leaves) || r.leaves[leaf][i].first >= end {
+			break
+		}
+		whole := r.leaves[leaf][i]
+		part := whole.within(first, end)
+		if first = part.end; match != nil && !match(whole.state) {
 			continue
 		}
-		part, before, after := whole.within(first, end), whole, whole
-		// Spans are keyed by their ends, so what comes after the part takes the place of the whole.
-		if after.first = part.end; after.count() > 0 {
-			r.tree.ReplaceOrInsert(after)
-		} else {
-			r.tree.Delete(whole)
+		dst = append(dst, part)
+		rest, after := whole.within(0, part.first), whole.within(part.end, whole.end)
+		if rest.count() == 0 {
+			rest, after = after, rest
 		}
-		if before.end = part.first; before.count() > 0 {
-			r.tree.ReplaceOrInsert(before)
+		if rest.count() == 0 {
+			r.remove(leaf, i)
+			continue
 		}
-		r.messages -= part.count()
-		parts = append(parts, part)
+		r.leaves[leaf][i], r.messages = rest, r.messages-whole.count()+rest.count()
+		if after.count() > 0 {
+			r.insert(after)
+		}
 	}
-	if r.messages == 0 {
-		r.tree = nil
-	}
-	return parts
+	return dst
 }
 
 // extend appends a span to an ascending list, joining it to the last if it can.

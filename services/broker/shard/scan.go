@@ -117,11 +117,14 @@ func (c *cursor) ahead() int {
 }
 
 func (c *cursor) isFull() bool {
-	inHand := int(c.ready.messages)
-	if c.sifting != nil {
-		inHand += c.sifting.open
+	inHand, ahead := int(c.ready.messages), c.ahead()
+	f := c.sifting
+	if f == nil {
+		return inHand >= ahead
 	}
-	return inHand >= c.ahead()
+	// Keys drift apart, and those that lead must not run so far from the rest that these leave the caches.
+	inHand += f.open
+	return inHand >= ahead || f.open >= max(ahead/8, aheadUnattended) && c.examined-f.oldestOpen() >= uint64(ahead)
 }
 
 func (c *cursor) hasUnexamined() bool { return c.examined < c.queue.durable.Offset && !c.isPlain() }

@@ -96,6 +96,7 @@ type Journal struct {
 	log     *commitlog.Log
 	archive *tiering.Archive
 	hot     hotIndex
+	recent  recent
 	space   space
 	owner   *owner
 

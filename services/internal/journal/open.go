@@ -280,6 +280,7 @@ func (j *Journal) Close(ctx context.Context, release bool) error {
 		err = j.release(ctx)
 	}
 	j.timer.Stop()
+	j.recent.release()
 	return errors.Join(err, j.restWriter(), j.log.Close())
 }
 

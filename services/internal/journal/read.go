@@ -163,6 +163,9 @@ func (j *Journal) visitHot(page index.Page, r Range, maxBytes int, visit func(ba
 func (j *Journal) Read(ctx context.Context, ranges []Range, maxBytes int) (packed []byte, count uint64, err error) {
 	p := packer{Range: ranges[0], later: ranges[1:], maxBytes: maxBytes}
 	for !p.done && len(p.packed) <= maxBytes/2 {
+		if j.recent.visit(p.Queue, p.From, p.take) {
+			continue
+		}
 		before := p.count
 		if err = j.visit(ctx, p.Range, maxBytes-len(p.packed), p.take); err != nil || p.count == before {
 			break

@@ -73,7 +73,12 @@ func (j *Journal) scanRun(ctx context.Context, s *scan) error {
 	}
 	run := s.Range
 	run.To = min(run.To, end)
-	return j.visitAt(ctx, at, run, s.bytesLeft, s.take)
+	return j.visitAt(ctx, at, run, s.bytesLeft, func(b batch.Batch) bool {
+		if s.Again {
+			j.recent.keep(s.Queue, b)
+		}
+		return s.take(b)
+	})
 }
 
 // sift says whether the messages from r.From up to end may pass r.Probe. Local
