@@ -73,6 +73,16 @@ func TestSendNamesTheLineThatAFullTopicRefuses(t *testing.T) {
 	assert.Equal(t, "b\nc\n", sh.ok("recv", "t", "-g", "g", "--count", "2"))
 }
 
+func TestRepeatingADeduplicatedSendFillsItsGaps(t *testing.T) {
+	sh := newShell(t)
+	sh.ok("topic", "create", "t", "--queues", "4", "--max-length", "3")
+	input := numbered(0, 10)
+	assert.Regexp(t, `^silt send: line \d \(some up to line 10 may be stored\): .* is full`, sh.pipe(input, "send", "t", "--dedup-id", "z").stderr)
+	sh.ok("topic", "update", "t", "--max-length", "0")
+	assert.Equal(t, outcome{stderr: "3 duplicates not stored again.\n"}, sh.pipe(input, "send", "t", "--dedup-id", "z"))
+	assert.Equal(t, input, strings.Join(sortedLines(sh.ok("read", "t")), ""))
+}
+
 func TestRequestGetsTheCommandsOutput(t *testing.T) {
 	sh := newShell(t)
 	assert.Equal(t, failure(exitFailure, "silt request: no reply within 100ms"), sh.run("request", "nobody", "hello", "--wait", "100ms"))

@@ -77,6 +77,10 @@ func (s *sender) sendChunk(next *chunk, sent *tally) error {
 	if errors.Is(err, client.ErrUnavailable) && first < last {
 		return fmt.Errorf("lines %d to %d: %w", first, last, err)
 	}
+	// Deduplication ids scatter the lines over the queues, which fail separately.
+	if failed := &next.messages[stored]; failed.DedupID != "" && failed.OrderKey == "" && s.producerGroup == "" && first < last {
+		return fmt.Errorf("line %d (some up to line %d may be stored): %w", first, last, err)
+	}
 	return fmt.Errorf("line %d: %w", first, err)
 }
 
