@@ -70,7 +70,5 @@ func (s *server) createGroup(request *siltv1.CreateGroupRequest) {
 
 func (s *server) lag(topic, group string) int {
 	s.t.Helper()
-	response, err := s.sdk.Admin().GetGroup(bounded(s.t), &siltv1.GetGroupRequest{Topic: topic, Name: group})
-	require.NoError(s.t, err)
-	return int(response.GetGroup().GetLag())
+	return int(s.group(topic, group).GetLag())
 }

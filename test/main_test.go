@@ -32,7 +32,11 @@ const (
 var scratchDir, siltProgram string
 
 func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
+	run := func() error { return buildAndRun(m) }
+	if url := os.Getenv(beFragileConsumer); url != "" {
+		run = func() error { return consumeUntilPoisoned(url) }
+	}
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
