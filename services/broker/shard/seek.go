@@ -36,7 +36,7 @@ func (s *Shard) applySeek(seek *clusterv1.Seek) {
 	// Members drop all that they hold, so the leases in the other queues end too.
 	for _, c := range g.cursors {
 		for _, r := range s.cutHeld(nil, c, 0, c.next, func(held state) bool { return held.hold.leaseID != 0 }) {
-			r.state.excused++
+			r.state.excused, r.state.lost = r.state.excused+1, true
 			s.put(c, r, terms{})
 		}
 	}

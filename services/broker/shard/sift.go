@@ -172,6 +172,7 @@ func (s *Shard) place(t *sifter, found trait, known state, isFresh bool) {
 		return
 	}
 	l.passed++
+	f.touch(l)
 	t.change(l)
 	s.pass(t, run{first: found.offset, end: found.offset + 1, state: known})
 }
