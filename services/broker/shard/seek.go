@@ -50,7 +50,7 @@ func (s *Shard) applySeek(seek *clusterv1.Seek) {
 
 func (s *Shard) moveTo(c *cursor, offset uint64) {
 	if c.closedFrom() < offset {
-		c.past().forget(min(offset, c.next)) // which of these were behind closed lines is not known
+		c.past().forget(offset) // which of these were behind closed lines is not known
 	}
 	s.settle(c, 0, offset, siltv1.Fate_STATE_SKIPPED)
 	s.clear(c)
