@@ -42,12 +42,17 @@ func (b *Broker) Seek(groupID uint64, to []*siltv1.Place) (cluster.Ticket, error
 
 // DescribeTopic implements cluster.Shard.
 func (b *Broker) DescribeTopic(ctx context.Context, topicID uint64, topic *siltv1.Topic) (err error) {
-	if topic.Queues, _, err = b.Queues(ctx, topicID, false); err != nil {
-		return err
-	}
 	s := b.enter()
-	defer b.leave()
-	return s.DescribeTopic(topicID, topic)
+	err = b.explain(s.DescribeTopic(topicID, topic))
+	arriving := s.IsArriving(topicID)
+	// What has just stopped being delayed or undecided must show in the queues.
+	if b.leave(); err == nil && arriving {
+		err = b.journal.Wait(ctx, b.journal.Tail())
+	}
+	if err == nil {
+		topic.Queues, _, err = b.Queues(ctx, topicID, false)
+	}
+	return err
 }
 
 // DescribeGroup implements cluster.Shard.

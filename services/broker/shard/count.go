@@ -12,9 +12,61 @@ func (c *cursor) waiting() (counted, uncounted uint64) {
 	}
 	uncounted = c.unread.messages + max(c.queue.durable.Offset, tallied) - tallied
 	if !c.filters() {
-		return counted + uncounted, 0
+		counted, uncounted = counted+uncounted, 0
+	}
+	if f := c.sifting; f != nil && f.recounting {
+		counted, uncounted = counted-f.passed, uncounted+c.next-min(c.closedFrom(), c.next)
 	}
 	return counted, uncounted
+}
+
+// doubtClosedCounts is for a change of filter.
+func (s *Shard) doubtClosedCounts(c *cursor) {
+	if f := c.sifting; f != nil {
+		f.recounting, f.recounted = true, 0
+		s.markClosed(c, true)
+	}
+}
+
+func (s *Shard) markClosed(c *cursor, miscounted bool) {
+	t := sifter{cursor: c}
+	for _, l := range c.sifting.closed {
+		l.miscounted = miscounted
+		t.change(l)
+	}
+	s.finishSift(&t)
+}
+
+// planRecount gives the next scan that counts what is behind closed lines. The cursor makes no other until they are counted.
+func (s *Shard) planRecount(c *cursor) *Scan {
+	f := c.sifting
+	if !f.recounting {
+		return nil
+	}
+	for i := 0; f.recounted == 0 && i < len(f.closed); i++ {
+		f.closed[i].passed = 0
+		f.touch(f.closed[i])
+	}
+	if from := max(f.recounted, c.closedFrom()); from < c.next {
+		return c.newScan(recounting, from, c.next)
+	}
+	f.recounting = false
+	s.markClosed(c, false)
+	return nil
+}
+
+func (c *cursor) recount(scan *Scan, next uint64) {
+	f := c.sifting
+	if f.recounted == 0 && scan.From > c.closedFrom() {
+		return // the count has been started again
+	}
+	for _, found := range scan.found {
+		if l := f.lines[found.key]; found.keyed && l != nil && l.closed && found.offset >= l.behind {
+			l.passed++
+			f.touch(l)
+		}
+	}
+	f.recounted = next
 }
 
 func (c *cursor) forgetTally() {

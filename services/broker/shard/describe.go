@@ -1,6 +1,8 @@
 package shard
 
 import (
+	"slices"
+
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/cluster"
 )
@@ -87,6 +89,12 @@ func (s *Shard) DescribeTopic(topicID uint64, described *siltv1.Topic) error {
 		}
 	}
 	return nil
+}
+
+// IsArriving reports whether a topic has messages that are not durable yet.
+func (s *Shard) IsArriving(topicID uint64) bool {
+	t := s.topics[topicID]
+	return t != nil && slices.ContainsFunc(t.queues, func(q *queue) bool { return q.durable.Offset < q.end.Offset })
 }
 
 // Unsettled lists what cluster.Shard's method of that name gives, without the messages, and says which topic has them.

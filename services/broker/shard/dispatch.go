@@ -153,6 +153,7 @@ func (c *cursor) describe(r run) *siltv1.Lease {
 // takeKnown takes the oldest of the messages in hand that the member can be given, and says whether they are in lines.
 func (c *cursor) takeKnown(m *Member, most uint64) (taken run, ordered bool) {
 	oldest, ok := c.ready.min()
+	ok = ok && !c.awaitsOrder()
 	if offset, offered := c.offerTo(m); offered && (!ok || offset < oldest.first) {
 		return c.takeInOrder(m, offset, most), true
 	}

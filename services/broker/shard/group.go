@@ -65,11 +65,19 @@ func (s *Shard) ConfigureGroup(entry *catalog.Group) error {
 		}
 		g.filter = parsed
 		s.examineAllAgain(g)
+		for i := 0; g.entry != nil && i < len(g.cursors); i++ {
+			s.doubtClosedCounts(g.cursors[i])
+		}
+	} else if entry.GetOrdered() != g.entry.GetOrdered() {
+		s.examineAllAgain(g)
 	}
 	if g.entry.GetIdleExpiry() != entry.GetIdleExpiry() {
 		g.idleSince, g.expired = s.now.Steady, false
 	}
-	g.entry = entry
+	first := g.entry == nil
+	if g.entry = entry; first && g.isChecks() {
+		s.parkOverdue(g.cursors[0])
+	}
 	for element := g.members.Front(); element != nil; {
 		m, _ := element.Value.(*Member)
 		if element = element.Next(); !g.suits(m.Terms) {

@@ -2,13 +2,10 @@ package shard
 
 import (
 	"container/list"
-	"time"
 
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
-
-const settingsWait = int64(10 * time.Millisecond)
 
 // terms say how messages are held: leased if there is a lease id, given up if there is a cause,
 // waiting if there is a length, else not at all.
@@ -141,10 +138,6 @@ func (s *Shard) endHold(h *hold) {
 
 func (s *Shard) expireHolds() {
 	for s.holds.lowest() <= s.now.Steady {
-		if h := s.holds[0]; h.leaseID != 0 && h.cursor.group.isChecks() && h.cursor.group.entry == nil {
-			s.holds.set(h, s.now.Steady+settingsWait) // only the settings can tell whether this was the last check
-		} else {
-			s.endHold(h)
-		}
+		s.endHold(s.holds[0])
 	}
 }

@@ -31,6 +31,8 @@ type line struct {
 	closed bool
 	// behind is where the messages that it has passed over begin, and passed how many there are.
 	behind, passed uint64
+	// miscounted says that the filter has changed since those were counted.
+	miscounted bool
 
 	// From floor on, no message of the key is settled, as far as the line has come.
 	floor uint64
@@ -44,7 +46,7 @@ type line struct {
 func (l *line) queued() int { return len(l.offsets) - l.out }
 
 func (l *line) record() *clusterv1.ClosedKey {
-	return &clusterv1.ClosedKey{KeyHash: l.key, Offset: l.behind, Count: l.passed}
+	return &clusterv1.ClosedKey{KeyHash: l.key, Offset: l.behind, Count: l.passed, Miscounted: l.miscounted}
 }
 
 // lineup is a cursor's lines.
@@ -206,7 +208,7 @@ func (c *cursor) refreshLines() {
 			l.open, f.mayCatchUp = 0, f.mayCatchUp || c.wantsCatchUp(l)
 		}
 		f.open, f.passed = f.open+l.open, f.passed+l.counted
-		if l.queued() > 0 && (l.out == 0 || c.pipelines(l.holder)) {
+		if l.queued() > 0 && (l.out == 0 || c.pipelines(l.holder)) && (l.closed || !c.awaitsOrder()) {
 			f.offers.set(l, int64(l.offsets[l.out]))
 		} else if f.offers.remove(l); len(l.offsets) == 0 && !l.closed {
 			delete(f.lines, l.key)

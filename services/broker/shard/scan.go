@@ -28,6 +28,9 @@ type sifting struct {
 	nextExpiry int64
 	// tally counts the messages in [next, tallied) that pass the filter.
 	tallied, tally uint64
+	// recounting says that closed lines may be miscounted. They have been counted again up to recounted.
+	recounting bool
+	recounted  uint64
 
 	// scan is the one job under way. After a failure, the next waits until retryAt.
 	scan    *Scan
@@ -57,12 +60,15 @@ func (c *cursor) mayExpire() bool {
 
 // isPlain reports whether the messages from examined on can be delivered without a look at them.
 func (c *cursor) isPlain() bool {
-	return !c.filters() && !c.wholeQueue && !c.mayExpire() && c.queue.keyedEnd <= c.examined
+	return !c.filters() && !c.wholeQueue && !c.awaitsOrder() && !c.mayExpire() && c.queue.keyedEnd <= c.examined
 }
+
+// awaitsOrder reports whether the group has been made ordered while lines were closed.
+// Only those are delivered until they have caught up, and the queue can become one line.
+func (c *cursor) awaitsOrder() bool { return !c.wholeQueue && c.group.entry.GetOrdered() }
 
 // review moves examined as far as it can go without reading anything.
 func (s *Shard) review(c *cursor) {
-	// Lines that are closed by key are finished with before the queue becomes one line.
 	if ordered := c.group.entry.GetOrdered(); c.wholeQueue != ordered && (c.sifting == nil || len(c.sifting.closed) == 0) {
 		c.wholeQueue = ordered
 		c.examineAgain()
@@ -127,7 +133,9 @@ func (c *cursor) isFull() bool {
 	return inHand >= ahead || f.open >= max(ahead/8, aheadUnattended) && c.examined-f.oldestOpen() >= uint64(ahead)
 }
 
-func (c *cursor) hasUnexamined() bool { return c.examined < c.queue.durable.Offset && !c.isPlain() }
+func (c *cursor) hasUnexamined() bool {
+	return c.examined < c.queue.durable.Offset && !c.isPlain() && !c.awaitsOrder()
+}
 
 // mayFindMore reports whether a scan that is about to start, or under way, could find something to deliver.
 func (c *cursor) mayFindMore() bool {
@@ -173,10 +181,13 @@ func (s *Shard) planScan(c *cursor) *Scan {
 	wanted := g.members.Len() > 0 && !g.entry.GetPaused() || g.overflowing || c.mayExpire()
 	if c.examined < c.next {
 		// What was in hand before is taken in hand again, however full that makes the lines.
-		if f.starved = false; (wanted || c.filters()) && len(f.lineAt) < 2*MaxUnacked {
+		if f.starved = false; (wanted || c.filters() || f.recounting) && len(f.lineAt) < 2*MaxUnacked {
 			return c.newScan(examining, c.examined, min(c.next, c.queue.durable.Offset))
 		}
 		return nil
+	}
+	if scan := s.planRecount(c); scan != nil {
+		return scan
 	}
 	s.closeIfStarved(c)
 	forward := wanted && c.hasUnexamined() && !c.isFull() && g.room() > 0
@@ -201,7 +212,7 @@ func (s *Shard) planScan(c *cursor) *Scan {
 // closeIfStarved closes the lines if they keep the group from looking further for members that have nothing to do.
 func (s *Shard) closeIfStarved(c *cursor) {
 	g, f := c.group, c.sifting
-	if g.hungry.Len() == 0 || g.entry.GetPaused() || c.wholeQueue || g.entry.GetOrdered() || !c.hasUnexamined() || f.open == 0 || g.room() == 0 ||
+	if g.hungry.Len() == 0 || g.entry.GetPaused() || c.wholeQueue || !c.hasUnexamined() || f.open == 0 || g.room() == 0 ||
 		c.examined >= f.starvedAt+uint64(c.ahead()) && f.starved {
 		f.starved = false
 	} else if !f.starved && c.isFull() {
@@ -245,6 +256,7 @@ const (
 	examining purpose = iota
 	catchingUp
 	counting
+	recounting
 )
 
 // Scan asks the driver to show it the batches of a queue from an offset on, as far as it likes up
@@ -277,7 +289,7 @@ type trait struct {
 
 func (c *cursor) newScan(purpose purpose, from, to uint64) *Scan {
 	scan := &Scan{
-		Queue: c.queue.id, From: from, To: to, Delivers: purpose != counting,
+		Queue: c.queue.id, From: from, To: to, Delivers: purpose < counting,
 		cursor: c, purpose: purpose, filter: c.group.filter, ttl: c.group.topic.entry.GetTtl(), most: aheadMessages,
 	}
 	if purpose == examining && from == c.next {
@@ -338,6 +350,8 @@ func (s *Shard) Scanned(scan *Scan, next uint64, failure error) {
 		s.examine(c, scan.found, next)
 	case scan.purpose == catchingUp:
 		s.catchUp(c, scan.found, scan.From, next)
+	case scan.purpose == recounting:
+		c.recount(scan, next)
 	default:
 		s.Counted(scan, next)
 	}

@@ -163,7 +163,7 @@ func (s *Shard) place(t *sifter, found trait, known state, isFresh bool) {
 		if !isFresh {
 			l.floor = t.next // any of the key's messages before there may be settled
 		}
-		if isFresh && !l.closed && l.resting > 0 && l.queued() >= shortLine && !t.group.entry.GetOrdered() {
+		if isFresh && !l.closed && l.resting > 0 && l.queued() >= shortLine {
 			t.close(l, found.offset)
 		}
 	}
@@ -221,7 +221,10 @@ func (c *cursor) tidyClosed() {
 func (c *cursor) applyClosed(record *clusterv1.ClosedKey) {
 	l := c.sift().line(record.GetKeyHash())
 	c.sifting.close(l, max(record.GetOffset(), c.queue.start.Offset))
-	l.passed = min(record.GetCount(), max(c.next, l.behind)-l.behind)
+	l.passed, l.miscounted = min(record.GetCount(), max(c.next, l.behind)-l.behind), record.GetMiscounted()
+	if l.miscounted {
+		c.sifting.recounting, c.sifting.recounted = true, 0
+	}
 }
 
 // applySift replays a sift. A checkpoint may already show it, so doing it twice does no harm.
@@ -246,7 +249,7 @@ func (s *Shard) applySift(record *clusterv1.Sift) {
 	}
 	for _, key := range record.GetReopened() {
 		l := c.sift().line(key)
-		l.closed, l.passed = false, 0
+		l.closed, l.passed, l.miscounted = false, 0, false
 		c.sifting.touch(l)
 	}
 	if c.sifting != nil {

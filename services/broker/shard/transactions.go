@@ -39,6 +39,13 @@ func (s *Shard) sendHalves(q *queue, b batch.Batch) (Step, Outcome, error) {
 	return step, Outcome{offset: q.end.Offset}, nil
 }
 
+// parkOverdue parks the transactions whose last check ran out before the shard had its settings, as it does at a restart.
+func (s *Shard) parkOverdue(c *cursor) {
+	for _, r := range c.unread.cut(nil, 0, c.next, func(known state) bool { return known.lost && c.group.isLastAttempt(known.attempts) }) {
+		s.giveUp(c, r, siltv1.Cause_CAUSE_ABANDONED, "")
+	}
+}
+
 // Load asks the driver to read messages of one queue, as many as it likes from the first on, and to bring them back packed.
 type Load struct {
 	Queue uint64

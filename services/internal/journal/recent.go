@@ -60,9 +60,10 @@ func (c *recent) keep(queue uint64, b batch.Batch) {
 	for len(c.byAge) > 0 && c.byAge[0].at+recentBytes < c.written+size {
 		c.forgetOldest()
 	}
-	copied := append(c.ring[c.written%recentBytes:][:0], b...)
+	copied := c.ring[c.written%recentBytes:][:len(b):len(b)]
+	copy(copied, b)
 	i, _ := c.place(queue, b.Stamp().Offset)
-	c.byQueue[queue] = slices.Insert(c.byQueue[queue], i, copied[:len(b):len(b)])
+	c.byQueue[queue] = slices.Insert(c.byQueue[queue], i, copied)
 	c.byAge, c.written = append(c.byAge, kept{queue: queue, offset: b.Stamp().Offset, at: c.written}), c.written+size
 }
 

@@ -453,10 +453,12 @@ func (x *Sift) GetReopened() []uint64 {
 
 // ClosedKey says that a group has passed over every message of an ordering key from an offset on.
 type ClosedKey struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	KeyHash       uint64                 `protobuf:"fixed64,1,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
-	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Count         uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	KeyHash uint64                 `protobuf:"fixed64,1,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
+	Offset  uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Count   uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// The count is of an earlier filter.
+	Miscounted    bool `protobuf:"varint,4,opt,name=miscounted,proto3" json:"miscounted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +512,13 @@ func (x *ClosedKey) GetCount() uint64 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *ClosedKey) GetMiscounted() bool {
+	if x != nil {
+		return x.Miscounted
+	}
+	return false
 }
 
 type Seek struct {
@@ -1771,11 +1780,14 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\x06passed\x18\x03 \x03(\x04R\x06passed\x12\x18\n" +
 	"\arevived\x18\x04 \x03(\x04R\arevived\x122\n" +
 	"\x06closed\x18\x05 \x03(\v2\x1a.silt.cluster.v1.ClosedKeyR\x06closed\x12\x1a\n" +
-	"\breopened\x18\x06 \x03(\x06R\breopened\"T\n" +
+	"\breopened\x18\x06 \x03(\x06R\breopened\"t\n" +
 	"\tClosedKey\x12\x19\n" +
 	"\bkey_hash\x18\x01 \x01(\x06R\akeyHash\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x04R\x05count\"`\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\x12\x1e\n" +
+	"\n" +
+	"miscounted\x18\x04 \x01(\bR\n" +
+	"miscounted\"`\n" +
 	"\x04Seek\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x06R\agroupId\x12\x1d\n" +
 	"\n" +
