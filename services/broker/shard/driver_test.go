@@ -1,6 +1,9 @@
 package shard_test
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -8,75 +11,215 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/siltmq/silt/pkg/batch"
+	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
+	"github.com/siltmq/silt/services/internal/cluster"
 )
 
-const topicID = 1
+// The hidden topics have one group each, which shares its topic's id.
+const (
+	topicID      = 1
+	halvesID     = 101
+	deadLetterID = 102
+)
+
+// epoch starts a slot at every level of the timer wheel.
+const epoch = int64(6400) << 48
 
 // record is one entry of the driver's log.
 type record struct {
-	queue uint64
-	batch batch.Batch
-	note  *clusterv1.ShardNote
+	parts    []shard.Part
+	note     []byte
+	discards []*clusterv1.Discard
+}
+
+type checkpoint struct {
+	snapshot []byte
+	position int
 }
 
 // driver does for a shard what the broker does, with a log in memory and a clock that only the test moves.
 type driver struct {
 	t *testing.T
 	*shard.Shard
+	jobs
 	clock shard.Clock
-	// The log starts after the checkpoint. Positions count records from the very first.
-	checkpoint    []byte
-	log           []record
-	tail, durable uint64
-	batches       map[uint64][]batch.Batch
+	// The catalog outlives a crash.
+	topics map[uint64]*catalog.Topic
+	groups map[uint64]*catalog.Group
+
+	// Positions count records. The log is never cut, so that any checkpoint can be replayed.
+	log         []record
+	durable     int
+	checkpoints []checkpoint
+	store       store
+	// While diskFull is set, the test must take no step.
+	diskFull bool
 }
 
 func newDriver(t *testing.T) *driver {
-	d := &driver{t: t, clock: shard.Clock{Wall: int64(1000 * time.Hour)}, batches: map[uint64][]batch.Batch{}}
+	d := &driver{
+		t: t, jobs: jobs{jobBytes: 2 << 20}, clock: shard.Clock{Wall: epoch},
+		topics: map[uint64]*catalog.Topic{}, groups: map[uint64]*catalog.Group{}, checkpoints: []checkpoint{{}},
+	}
 	d.restart(false)
 	return d
 }
 
-func (d *driver) append(r record) {
-	d.log = append(d.log, r)
-	d.tail++
-}
-
 // command runs change between Advance and Finish.
 func (d *driver) command(change func()) {
-	d.Advance(d.clock, d.durable)
+	d.Advance(d.clock, uint64(d.durable))
 	change()
-	if holds := d.Finish().Holds; len(holds) > 0 {
-		d.append(record{note: proto.CloneOf(&clusterv1.ShardNote{Holds: holds})})
-	}
+	effects := d.Finish()
+	d.scans, d.idle = append(d.scans, effects.Scans...), append(d.idle, effects.Idle...)
+	d.mayBury, d.mayMove = d.mayBury || effects.Doomed, d.mayMove || effects.Timers
+	d.logChanges()
 }
 
+func (d *driver) logChanges() {
+	// Like the broker, it goes on when there is no room.
+	_ = d.Unlogged(func(note *clusterv1.ShardNote) error {
+		if d.diskFull {
+			return refusal.StorageFull
+		}
+		d.append(shard.Step{Note: note})
+		return nil
+	})
+}
+
+func (d *driver) append(step shard.Step) {
+	r := record{note: d.marshal(step.Note), discards: step.Discards}
+	for _, part := range step.Parts {
+		require.NoError(d.t, part.Batch.Verify())
+		r.parts = append(r.parts, shard.Part{Queue: part.Queue, Batch: slices.Clone(part.Batch)})
+	}
+	d.log = append(d.log, r)
+	d.store.add(r)
+}
+
+func (d *driver) marshal(m proto.Message) []byte {
+	encoded, err := proto.Marshal(m)
+	require.NoError(d.t, err)
+	return encoded
+}
+
+// take logs and applies a step, within a command.
 func (d *driver) take(step shard.Step) {
-	if step.Note != nil {
-		d.append(record{note: step.Note})
-		require.NoError(d.t, d.ApplyNote(step.Note))
+	defer step.Recycle()
+	if d.logChanges(); !step.IsEmpty() {
+		d.append(step)
+		require.NoError(d.t, d.Apply(step, uint64(len(d.log))))
 	}
 }
 
-func (d *driver) send(queue uint32, count int, origin batch.Origin) (offset uint64, repeated bool, err error) {
+func (d *driver) takeUnless(step shard.Step, err error) error {
+	if err == nil {
+		d.take(step)
+	}
+	return err
+}
+
+func (d *driver) putTopic(entry *catalog.Topic) {
+	d.topics[entry.GetId()] = entry
+	d.take(d.DeclareTopic(entry))
+	d.ConfigureTopic(entry)
+}
+
+func (d *driver) putGroup(entry *catalog.Group) {
+	d.groups[entry.GetId()] = entry
+	d.take(d.DeclareGroup(entry))
+	require.NoError(d.t, d.ConfigureGroup(entry))
+}
+
+func (d *driver) dropGroup(id uint64) {
+	delete(d.groups, id)
+	d.take(d.Drop(&clusterv1.Tombstone{Entry: &clusterv1.Tombstone_GroupId{GroupId: id}}))
+}
+
+func (d *driver) dropTopic(id uint64) shard.Step {
+	maps.DeleteFunc(d.topics, func(_ uint64, t *catalog.Topic) bool { return t.GetId() == id || t.GetParentId() == id })
+	maps.DeleteFunc(d.groups, func(_ uint64, g *catalog.Group) bool { return d.topics[g.GetTopicId()] == nil })
+	return d.Drop(&clusterv1.Tombstone{Entry: &clusterv1.Tombstone_TopicId{TopicId: id}})
+}
+
+func (d *driver) ensureHalves() {
+	if d.topics[halvesID] == nil {
+		d.putTopic(&catalog.Topic{Id: halvesID, Name: "producers", Queues: 1, ParentId: topicID})
+		d.putGroup(&catalog.Group{Id: halvesID, TopicId: halvesID, Name: catalog.CheckGroupName})
+	}
+}
+
+func (d *driver) ensureDeadLetters() {
+	if d.topics[deadLetterID] == nil {
+		d.putTopic(&catalog.Topic{Id: deadLetterID, Name: "dead", Queues: 1})
+		d.putGroup(&catalog.Group{Id: deadLetterID, TopicId: deadLetterID, Name: catalog.DeadLetterGroup, MaxAttempts: new(uint32(0))})
+	}
+}
+
+// draft is a message to send. Its name is its body.
+type draft struct {
+	name string
+	batch.Attributes
+}
+
+func (d *driver) pack(origin batch.Origin, drafts []draft) batch.Batch {
 	var builder batch.Builder
-	for range count {
-		builder.Add(make([]byte, 96), nil)
+	var attributes batch.Encoded
+	for _, m := range drafts {
+		var err error
+		if attributes, err = m.Encode(attributes[:0]); err != nil {
+			d.t.Fatal(err)
+		}
+		builder.Add([]byte(m.name), attributes)
 	}
-	b, id := builder.Finish(origin), shard.QueueID(topicID, queue)
-	if offset, repeated, err = d.Place(id, b); err == nil && !repeated {
-		d.append(record{queue: id, batch: b})
-		d.batches[id] = append(d.batches[id], b)
-		require.NoError(d.t, d.ApplyBatch(id, b, d.tail))
-	}
-	return offset, repeated, err
+	b := builder.Finish(origin)
+	require.NoError(d.t, b.Admit(batch.DefaultMaxBodyBytes))
+	return b
 }
 
-func (d *driver) sync() {
-	d.durable = d.tail
+func (d *driver) send(send cluster.Send) (answer *siltv1.SendBatchResponse, repeated bool, err error) {
+	send.TopicID = cmp.Or(send.TopicID, topicID)
+	step, outcome, err := d.Send(send)
+	if err := d.takeUnless(step, err); err != nil {
+		return nil, false, err
+	}
+	return d.Answer(send, outcome), outcome.Repeated, nil
+}
+
+func (d *driver) mustSend(queue uint32, drafts []draft) {
+	_, _, err := d.send(cluster.Send{Queue: queue, Batch: d.pack(batch.Origin{}, drafts)})
+	require.NoError(d.t, err)
+}
+
+func (d *driver) mustJoin(groupID uint64, terms shard.Terms, want uint64) *shard.Member {
+	member, err := d.Join(groupID, terms)
+	require.NoError(d.t, err)
+	d.Want(member, want)
+	return member
+}
+
+func (d *driver) describe(groupID uint64) *siltv1.Group {
+	var described siltv1.Group
+	_, err := d.Describe(groupID, &described)
+	require.NoError(d.t, err)
+	return &described
+}
+
+// flush makes the log durable.
+func (d *driver) flush() {
+	d.durable = len(d.log)
 	d.command(func() {})
+}
+
+// sync goes on until everything is durable and there is no job left.
+func (d *driver) sync() {
+	for done := false; !done; done = d.durable == len(d.log) {
+		d.flush()
+		d.work()
+	}
 }
 
 func (d *driver) pass(duration time.Duration) {
@@ -85,41 +228,44 @@ func (d *driver) pass(duration time.Duration) {
 }
 
 func (d *driver) takeCheckpoint() {
-	d.sync()
-	var err error
-	d.checkpoint, err = proto.Marshal(d.Snapshot())
-	require.NoError(d.t, err)
-	d.log, d.durable = nil, d.tail
+	d.durable = len(d.log)
+	d.checkpoints = append(d.checkpoints, checkpoint{snapshot: d.marshal(d.Snapshot()), position: len(d.log)})
 }
 
-// restart recovers from the checkpoint and the log, of which a crash loses what is not durable.
+// replay recovers a shard from a checkpoint and the log after it.
+func (d *driver) replay(from checkpoint) *shard.Shard {
+	var snapshot clusterv1.ShardSnapshot
+	require.NoError(d.t, proto.Unmarshal(from.snapshot, &snapshot))
+	s, err := shard.Restore(&snapshot)
+	require.NoError(d.t, err)
+	for _, r := range d.log[from.position:] {
+		var note clusterv1.ShardNote
+		if err := cmp.Or(proto.Unmarshal(r.note, &note), s.Apply(shard.Step{Parts: r.parts, Note: &note}, 0)); err != nil {
+			d.t.Fatal(err)
+		}
+	}
+	return s
+}
+
+// restart recovers from the last checkpoint and the log, of which a crash loses what is not durable.
 func (d *driver) restart(crashed bool) {
 	if crashed {
-		d.log, d.tail = d.log[:len(d.log)-int(d.tail-d.durable)], d.durable
+		d.log = d.log[:d.durable]
 	}
-	var snapshot clusterv1.ShardSnapshot
-	require.NoError(d.t, proto.Unmarshal(d.checkpoint, &snapshot))
-	var err error
-	d.Shard, err = shard.Restore(&snapshot)
-	require.NoError(d.t, err)
+	d.store = store{}
 	for _, r := range d.log {
-		if r.note != nil {
-			require.NoError(d.t, d.ApplyNote(r.note))
-		} else {
-			require.NoError(d.t, d.ApplyBatch(r.queue, r.batch, 0))
-		}
+		d.store.add(r)
 	}
-	d.durable, d.clock.Steady = d.tail, 0
+	d.Shard, d.durable, d.clock.Steady = d.replay(d.checkpoints[len(d.checkpoints)-1]), len(d.log), 0
+	d.jobs = jobs{jobBytes: d.jobBytes, mayBury: true, mayMove: true}
 	d.Start(d.clock, crashed)
-}
-
-// firstKept does by a walk what the journal does by a search.
-func (d *driver) firstKept(cut shard.Cut) batch.Stamp {
-	for _, b := range d.batches[cut.Queue] {
-		stamp := b.Stamp()
-		if stamp.Offset >= cut.Start.Offset && stamp.Offset < cut.End.Offset && cut.Keeps(stamp.Time, b.End(), stamp.Bytes+uint64(len(b))) {
-			return stamp
+	d.command(func() {})
+	d.command(func() {
+		for _, id := range slices.Sorted(maps.Keys(d.topics)) {
+			d.putTopic(d.topics[id])
 		}
-	}
-	return cut.End
+		for _, id := range slices.Sorted(maps.Keys(d.groups)) {
+			d.putGroup(d.groups[id])
+		}
+	})
 }

@@ -9,10 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/siltmq/silt/pkg/batch"
-	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/broker/shard"
+	"github.com/siltmq/silt/services/internal/catalog"
 	"github.com/siltmq/silt/services/internal/cluster"
 )
 
@@ -36,17 +35,16 @@ type model struct {
 	random   *rand.Rand
 	messages [modelQueues][]message
 	members  []*shard.Member
-	sessions map[*shard.Member]bool
 	leases   []*siltv1.Range
 }
 
 func TestAgainstModel(t *testing.T) {
 	for seed := range uint64(60) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			m := &model{driver: newDriver(t), random: rand.New(rand.NewPCG(seed, 0)), sessions: map[*shard.Member]bool{}}
+			m := &model{driver: newDriver(t), random: rand.New(rand.NewPCG(seed, 0))}
 			m.command(func() {
-				m.take(m.DeclareTopic(&clusterv1.Topic{Id: topicID, Queues: modelQueues}))
-				m.take(m.DeclareGroup(&clusterv1.Group{Id: 1, TopicId: topicID}))
+				m.putTopic(&catalog.Topic{Id: topicID, Queues: modelQueues})
+				m.putGroup(&catalog.Group{Id: 1, TopicId: topicID, MaxAttempts: new(uint32(0))})
 			})
 			for range 400 {
 				m.step()
@@ -63,10 +61,7 @@ func (m *model) step() {
 	switch choice := m.random.IntN(20); {
 	case choice < 3:
 		queue, count := m.random.IntN(modelQueues), 1+m.random.IntN(20)
-		m.command(func() {
-			_, _, err := m.send(uint32(queue), count, batch.Origin{})
-			require.NoError(m.t, err)
-		})
+		m.command(func() { m.mustSend(uint32(queue), make([]draft, count)) })
 		m.messages[queue] = append(m.messages[queue], make([]message, count)...)
 	case choice < 6:
 		m.join(m.random.IntN(2) == 0, 1+m.random.Uint64N(30))
@@ -90,10 +85,7 @@ func (m *model) step() {
 
 func (m *model) join(session bool, want uint64) {
 	m.command(func() {
-		member, err := m.Join(1, modelLease, session)
-		require.NoError(m.t, err)
-		m.Want(member, want)
-		m.members, m.sessions[member] = append(m.members, member), session
+		m.members = append(m.members, m.mustJoin(1, shard.Terms{Lease: modelLease, Session: session}, want))
 	})
 }
 
@@ -139,9 +131,7 @@ func (m *model) settle() {
 		var err error
 		switch ranges := []*siltv1.Range{r}; kind {
 		case 0:
-			var step shard.Step
-			step, err = m.Ack(ranges)
-			m.take(step)
+			err = m.takeUnless(m.Ack(ranges))
 		case 1:
 			lost, err = m.Release(ranges, cluster.Retry{Delay: length})
 		default:
@@ -161,7 +151,7 @@ func (m *model) collect() {
 				state := &m.messages[r.GetQueue()][offset]
 				require.False(m.t, state.acked, "an acked message came back")
 				require.LessOrEqual(m.t, state.busyUntil, m.clock.Wall, "a held message was delivered")
-				if *state = (message{busyUntil: m.clock.Wall + int64(modelLease), leaseID: r.GetLeaseId()}); m.sessions[member] {
+				if *state = (message{busyUntil: m.clock.Wall + int64(modelLease), leaseID: r.GetLeaseId()}); member.Session {
 					state.holder = member
 				}
 			}
@@ -182,8 +172,7 @@ func (m *model) checkLag() {
 			}
 		}
 	}
-	var described siltv1.Group
-	require.NoError(m.t, m.Describe(1, &described))
+	described := m.describe(1)
 	require.Equal(m.t, []uint64{lag, leased}, []uint64{described.GetLag(), described.GetLeased()})
 }
 
@@ -201,33 +190,4 @@ func (m *model) drain() {
 			require.True(m.t, state.acked || state.holder == m.members[0])
 		}
 	}
-}
-
-func TestUnackedLimitHoldsBackNewMessagesOnly(t *testing.T) {
-	d := newDriver(t)
-	var member *shard.Member
-	d.command(func() {
-		d.take(d.DeclareTopic(&clusterv1.Topic{Id: topicID, Queues: 1}))
-		d.take(d.DeclareGroup(&clusterv1.Group{Id: 1, TopicId: topicID}))
-		for range shard.MaxUnacked/batch.MaxMessages + 1 {
-			_, _, err := d.send(0, batch.MaxMessages, batch.Origin{})
-			require.NoError(t, err)
-		}
-		member, _ = d.Join(1, time.Hour, true)
-		d.Want(member, 2*shard.MaxUnacked)
-	})
-	d.sync()
-	require.Len(t, member.Grants, 1)
-	require.EqualValues(t, shard.MaxUnacked, member.Grants[0].GetRange().GetCount())
-
-	d.command(func() {
-		step, err := d.Ack([]*siltv1.Range{{GroupId: 1, Count: 7}})
-		require.NoError(t, err)
-		d.take(step)
-	})
-	require.Len(t, member.Grants, 2)
-	require.EqualValues(t, 7, member.Grants[1].GetRange().GetCount())
-
-	d.PruneGrants(member)
-	require.EqualValues(t, 7, member.Grants[0].GetRange().GetOffset(), "what was acked meanwhile is not sent")
 }
