@@ -31,6 +31,7 @@ func ReturnWhenIdle(ctx context.Context, interval time.Duration) {
 		if metrics.Read(allocated); watch.shouldFree(allocated[0].Value.Uint64()) {
 			runtime.GC() // what a sync.Pool holds survives one collection
 			debug.FreeOSMemory()
+			pageOutIndex()
 		}
 	}
 }
