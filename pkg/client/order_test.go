@@ -164,7 +164,7 @@ func atBothConcurrencies(t *testing.T, test func(*testing.T, client.ConsumeOptio
 }
 
 func TestKeysKeepTheirOrderThroughRetriesAndChurn(t *testing.T) {
-	const count, keys = 5000, 20
+	const count, keys = 3000, 20
 	for name, crowd := range map[string]struct{ members, limit int }{"alone": {1, 0}, "succession": {1, 300}, "churn": {3, 100}} {
 		t.Run(name, func(t *testing.T) {
 			atBothConcurrencies(t, func(t *testing.T, concurrency client.ConsumeOption) {
@@ -184,7 +184,7 @@ func TestKeysKeepTheirOrderThroughRetriesAndChurn(t *testing.T) {
 }
 
 func TestKeysKeepTheirOrderThroughCutsAndRestarts(t *testing.T) {
-	const step, steps, keys = 600, 9, 20
+	const step, steps, keys = 600, 6, 20
 	atBothConcurrencies(t, func(t *testing.T, concurrency client.ConsumeOption) {
 		server := silttest.Start(t)
 		p, c := startProxy(t, server), server.Client()

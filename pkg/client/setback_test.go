@@ -14,16 +14,22 @@ import (
 	"github.com/siltmq/silt/silttest"
 )
 
-// deadLetters waits until the group has settled everything, and describes its dead letters by number.
-func deadLetters(t *testing.T, c *client.Client) map[int]string {
+// requireDeadLetters waits until the group has settled everything, and checks its dead letters, described by number.
+func requireDeadLetters(t *testing.T, c *client.Client, want map[int]string) {
+	t.Helper()
 	waitForGroup(t, c, 0, 0)
+	var records []client.Record
+	eventually(t, "the dead letters are durable", func() bool {
+		records = readAll(t, c, topic+"."+group+".dlq")
+		return len(records) >= len(want)
+	})
 	letters := map[int]string{}
-	for _, record := range readAll(t, c, topic+"."+group+".dlq") {
+	for _, record := range records {
 		letter := record.DeadLetter()
 		require.Equal(t, []any{topic, group, numberOf(record.Body)}, []any{letter.GetTopic(), letter.GetGroup(), int(letter.GetOffset())})
 		letters[numberOf(record.Body)] = fmt.Sprint(letter.GetCause(), " ", letter.GetAttempts(), " ", letter.GetError())
 	}
-	return letters
+	require.Equal(t, want, letters)
 }
 
 func TestHandlersErrorsReachTheDeadLetters(t *testing.T) {
@@ -45,10 +51,10 @@ func TestHandlersErrorsReachTheDeadLetters(t *testing.T) {
 		}
 		return nil
 	}, client.WithMaxMessages(9)))
-	require.Equal(t, map[int]string{
+	requireDeadLetters(t, c, map[int]string{
 		0: "CAUSE_FAILED 2 attempt 2", 1: "CAUSE_REJECTED 1 parse: no JSON", 2: "CAUSE_REJECTED 1 rejected",
 		3: "CAUSE_FAILED 2 \uFFFD" + strings.Repeat("é", 510), 4: "CAUSE_FAILED 2 panic: a bug",
-	}, deadLetters(t, c))
+	})
 }
 
 func TestEachOfManyFailuresKeepsItsReason(t *testing.T) {
@@ -68,7 +74,7 @@ func TestEachOfManyFailuresKeepsItsReason(t *testing.T) {
 		}
 	}
 	require.NoError(t, subscription.Close())
-	require.Equal(t, want, deadLetters(t, c))
+	requireDeadLetters(t, c, want)
 }
 
 func TestReceivedMessagesCanBeRetriedAndRejected(t *testing.T) {
@@ -80,7 +86,7 @@ func TestReceivedMessagesCanBeRetriedAndRejected(t *testing.T) {
 	require.ErrorIs(t, c.Reject(ctx, nil, first...), client.ErrLeaseLost)
 	require.NoError(t, c.Retry(ctx, nil, second...))
 	require.NoError(t, c.Retry(ctx, errNotNow, receive(t, c, client.WithWait(longWait))...))
-	require.Equal(t, map[int]string{0: "CAUSE_REJECTED 1 bad", 1: "CAUSE_FAILED 2 not now"}, deadLetters(t, c))
+	requireDeadLetters(t, c, map[int]string{0: "CAUSE_REJECTED 1 bad", 1: "CAUSE_FAILED 2 not now"})
 }
 
 func TestStuckKeysAreSettledByReceipt(t *testing.T) {
@@ -109,5 +115,5 @@ func TestStuckKeysAreSettledByReceipt(t *testing.T) {
 		return nil
 	}, client.WithMaxMessages(4)))
 	require.ElementsMatch(t, []int{1, 3, 4, 5}, rest)
-	require.Equal(t, map[int]string{2: "CAUSE_REJECTED 1 hopeless"}, deadLetters(t, c))
+	requireDeadLetters(t, c, map[int]string{2: "CAUSE_REJECTED 1 hopeless"})
 }

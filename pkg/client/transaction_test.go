@@ -166,6 +166,7 @@ func TestCheckBacksSettleWhatAnotherClientLeft(t *testing.T) {
 		}
 		panic("a bug in the check")
 	})
+	waitForStored(t, c, 4)
 	eventually(t, "one is parked, and the rest decided", func() bool {
 		state := topicState(t, c)
 		return state.GetParkedTransactions() == 1 && state.GetOpenTransactions() == 1
