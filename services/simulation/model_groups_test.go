@@ -1,0 +1,494 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// selector is a filter as the server is given it, and its meaning.
+type selector struct {
+	tags, sql string
+	passes    func(*message) bool
+}
+
+type groupSettings struct {
+	maxAttempts                                           int
+	backoff, maxBackoff                                   time.Duration
+	ordered, paused, deadLetterOrdered, deadLetterDropped bool
+}
+
+type group struct {
+	groupSettings
+	selector
+	name  string
+	id    uint64
+	topic *topic
+	// wasReordered says that ordered has been changed, so that a queue may still be finishing with some keys.
+	wasReordered bool
+	seeks        int
+	seekRound    int
+
+	standings map[*entry]*standing
+	all       []*standing
+	letters   []*letter
+}
+
+// cause is a set of reasons to give a message up.
+type cause uint
+
+const (
+	failed cause = 1 << (iota + 1)
+	abandoned
+	rejected
+	expired
+	overflow
+)
+
+// standing is what one group has made of one entry.
+type standing struct {
+	*entry
+	group *group
+	// settled is yes once it is acked, skipped, dropped or buried in the dead letters.
+	settled certainty
+	buried  bool
+	// crowded says that the length limit may have dropped it.
+	crowded bool
+
+	lease      *lease
+	lastHolder *holder
+	// It may be delivered again from some time within rest. On the wall clock, that is restEnds.
+	rest     extremes
+	restEnds instant
+
+	// givenUp says that it is surely stuck or on its way to the dead letters; reasons, why it may be.
+	givenUp, mayStick       bool
+	reasons, earlierReasons cause
+	// Of its attempts, at least failures and at most blamed count against it. Unless counted, the server may know of others.
+	attempts, failures, blamed int
+	counted                    bool
+	// wasLost says that its last attempt surely ended with no word from the consumer.
+	wasLost bool
+}
+
+func (st *standing) String() string { return fmt.Sprintf("%v in %s", st.entry, st.group.name) }
+
+// holder is a consumer.
+type holder struct {
+	name                string
+	session, sequential bool
+	// A metered consumer gives credit in bytes too, and so may be leased more than it is sent.
+	metered bool
+	length  time.Duration
+	// received counts the messages that it has been given, and holding those that it still has.
+	received, holding int
+}
+
+type lease struct {
+	*standing
+	id     uint64
+	holder *holder
+	length time.Duration
+	// ends is on the steady clock, and wallEnds on the wall clock.
+	ends, wallEnds instant
+	inOrder        bool
+	// alone says whether it was all that its holder had.
+	alone certainty
+	// serial is the holder's count of messages with this one, and seeks the group's count of those.
+	serial, seeks int
+}
+
+func (l *lease) isLive() bool { return l.standing.lease == l }
+
+func (g *group) follow(e *entry, settled certainty) {
+	st := &standing{entry: e, group: g, settled: settled, counted: true}
+	g.standings[e], g.all = st, append(g.all, st)
+}
+
+func (m *model) addGroup(g *group, fromLatest bool) {
+	g.standings, g.topic.groups = map[*entry]*standing{}, append(g.topic.groups, g)
+	for _, q := range g.topic.queues {
+		for _, e := range q.entries {
+			if fromLatest || e.offset < q.start || q.number == redriveQueue {
+				g.follow(e, yes)
+			} else {
+				g.follow(e, no)
+			}
+		}
+	}
+}
+
+func (g *group) count(match func(*standing) bool) (count int) {
+	for _, st := range g.all {
+		if match(st) {
+			count++
+		}
+	}
+	return count
+}
+
+func (st *standing) matches() bool {
+	if st.audience != nil {
+		return st.audience == st.group
+	}
+	return st.group.passes(st.message)
+}
+
+// isOpen reports whether the group may have yet to settle it.
+func (st *standing) isOpen() bool { return st.settled != yes && st.matches() }
+
+// isOwed reports whether the group surely has yet to settle it.
+func (st *standing) isOwed() bool {
+	isKept := !st.aged && !st.crowded || st.lease != nil || st.group.deadLetterDropped
+	return st.settled == no && st.matches() && isKept
+}
+
+// isAtRest reports whether nothing can be holding it.
+func (m *model) isAtRest(st *standing) bool {
+	return st.lease == nil && st.reasons == 0 && !st.aged && !st.crowded && m.now >= max(st.rest.high, m.vagueUntil)
+}
+
+// line gives the entries that are delivered in order with it, itself among them.
+func (st *standing) line(wholeQueue bool) []*entry {
+	if wholeQueue {
+		return st.queue.entries
+	} else if st.key == "" {
+		return nil
+	}
+	return st.queue.byKey[st.key]
+}
+
+// grant is what the server says of a delivery.
+type grant struct {
+	id                             uint64
+	attempt                        int
+	redelivered, ordered, allInOne bool
+}
+
+func (m *model) delivered(st *standing, to *holder, g grant) *lease {
+	group := st.group
+	settledIsFinal.require(st.settled != yes, "%v is delivered after it was settled", st)
+	onlyMatching.require(st.matches(), "%v is delivered, but is not for that group", st)
+	if st.lease != nil {
+		oneHolder.require(false, "%v is given to %s while %s holds it", st, to.name, st.lease.holder.name)
+	}
+	retries.require(!st.givenUp, "%v is delivered after it was given up", st)
+	retries.require(m.now >= st.rest.low, "%v is delivered %v before its back-off ends", st, st.rest.low-m.now)
+	retries.require(!st.counted || g.attempt == st.attempts+1, "%v has attempt %d after %d", st, g.attempt, st.attempts)
+	retries.require(g.attempt > st.failures && (g.redelivered || st.attempts == 0), "%v has attempt %d, redelivered %v, after %d", st, g.attempt, g.redelivered, st.attempts)
+	expiry.require(st.expires == 0 || m.storm.low < st.expires, "%v is delivered %v after it expired", st, m.wall-st.expires)
+	pausing.require(!group.paused || m.stormy, "%v is delivered while the group is paused", st)
+	keyOrder.require(g.allInOne == group.ordered || group.wasReordered && group.ordered && st.key != "", "%v has the wrong kind of order", st)
+	keyOrder.require(g.ordered == (g.allInOne || st.key != ""), "%v is marked ordered=%v", st, g.ordered)
+	for _, e := range st.line(g.allInOne) {
+		if other := group.standings[e]; other != st && other.isOpen() {
+			m.checkTurn(st, other, to)
+		}
+	}
+	to.received, to.holding = to.received+1, to.holding+1
+	l := &lease{standing: st, id: g.id, holder: to, inOrder: g.ordered, serial: to.received, seeks: group.seeks}
+	if to.holding == 1 && to.session && !to.metered && !m.stormy {
+		l.alone = yes
+	} else if to.holding == 1 || m.stormy {
+		l.alone = maybe
+	}
+	st.blamed += max(g.attempt-1-st.attempts, 0)
+	st.lease, st.lastHolder, st.attempts, st.counted = l, to, g.attempt, true
+	st.settled, st.buried, st.crowded, st.reasons, st.rest = no, false, false, 0, extremes{}
+	m.leases = append(m.leases, l)
+	m.extend(l, to.length)
+	return l
+}
+
+// checkTurn is for another open message of the line of one that is delivered.
+func (m *model) checkTurn(st, other *standing, to *holder) {
+	switch {
+	case other.lease != nil:
+		keyOrder.require(other.lease.holder == to && to.sequential && (other.offset < st.offset || m.stormy),
+			"%v is given to %s while %s holds %v", st, to.name, other.lease.holder.name, other.entry)
+	case other.offset > st.offset, m.stormy && to.sequential && other.lastHolder == to:
+	default:
+		keyOrder.require(!other.isOwed(), "%v is delivered before %v is settled", st, other.entry)
+		m.settle(other) // it must have been dropped, then
+	}
+}
+
+// checkPriority comes once all the deliveries of a round are in, given the lowest priority among them.
+func (m *model) checkPriority(lowest *standing) {
+	g := lowest.group
+	if m.stormy || g.ordered || g.wasReordered || g.seekRound >= m.round-1 {
+		return
+	}
+	for _, st := range g.all {
+		isWaiting := st.round < m.round && st.counted && st.lastHolder == nil && st.isOwed() && m.isAtRest(st)
+		priorities.require(!isWaiting || st.queue.number <= max(lowest.queue.number, redriveQueue), "%v is delivered while %v waits", lowest, st.entry)
+	}
+}
+
+func (m *model) extend(l *lease, length time.Duration) {
+	l.length, l.ends, l.wallEnds = length, m.now+length, m.wall+length
+	m.change(l.standing)
+}
+
+func (m *model) change(st *standing) { m.unconfirmed = append(m.unconfirmed, st) }
+
+func (st *standing) endLease() {
+	if st.lease != nil {
+		st.lease.holder.holding--
+		st.lease = nil
+	}
+}
+
+func (m *model) settle(st *standing) {
+	if st.settled != yes {
+		st.endLease()
+		st.settled = yes
+		m.change(st)
+	}
+}
+
+func (m *model) ack(l *lease) {
+	if l.seeks == l.group.seeks {
+		m.settle(l.standing)
+	}
+}
+
+func (st *standing) mayGiveUp(why cause, mayStick bool) {
+	st.reasons, st.earlierReasons = st.reasons|why, st.earlierReasons|why
+	st.mayStick = st.mayStick || mayStick && !st.group.deadLetterOrdered
+}
+
+func (g *group) isLastAttempt(attempt int) bool { return g.maxAttempts > 0 && attempt >= g.maxAttempts }
+
+// fail is a release after a handler has failed. A negative delay asks for the group's back-off.
+func (m *model) fail(l *lease, delay time.Duration) {
+	st, g := l.standing, l.group
+	m.putBack(l)
+	st.attempts, st.failures, st.blamed, st.wasLost = st.attempts+1, st.failures+1, st.blamed+1, false
+	if g.isLastAttempt(st.blamed) {
+		st.mayGiveUp(failed, l.inOrder)
+		st.givenUp = g.isLastAttempt(st.failures)
+	}
+	wait := extremes{delay, delay}
+	if delay < 0 {
+		wait = extremes{g.backoffAfter(st.failures), g.backoffAfter(st.blamed)}
+	}
+	st.rest, st.restEnds = extremes{m.now + wait.low, m.now + wait.high}, m.wall+wait.low
+}
+
+func (g *group) backoffAfter(failures int) time.Duration {
+	return min(g.backoff<<min(failures-1, 16), g.maxBackoff)
+}
+
+// putBack is a release of a message that no handler saw.
+func (m *model) putBack(l *lease) {
+	l.endLease()
+	l.attempts--
+	m.change(l.standing)
+}
+
+func (m *model) reject(st *standing) {
+	st.endLease()
+	st.reasons, st.givenUp = 0, true
+	st.mayGiveUp(rejected, false)
+	m.change(st)
+}
+
+// retryAfresh is a release of a stuck message.
+func (m *model) retryAfresh(st *standing) {
+	st.givenUp, st.reasons, st.rest = false, 0, extremes{}
+	st.attempts, st.failures, st.blamed, st.wasLost = 0, 0, 0, false
+	m.change(st)
+}
+
+// loseLeases ends leases with no word from their holders.
+func (m *model) loseLeases(which func(*lease) bool) {
+	m.leases = slices.DeleteFunc(m.leases, func(l *lease) bool {
+		if l.isLive() && which(l) {
+			m.lose(l)
+		}
+		return !l.isLive()
+	})
+}
+
+func (m *model) lose(l *lease) {
+	st, g, isLatest := l.standing, l.group, l.serial == l.holder.received
+	st.endLease()
+	if l.alone != no && (isLatest || l.alone == maybe && m.stormy) {
+		l.blame()
+	}
+	if l.alone == yes && isLatest && (g.isLastAttempt(st.failures+1) || st.wasLost && g.isLastAttempt(st.attempts)) {
+		st.givenUp = true
+		m.change(st)
+	}
+	st.wasLost = true
+}
+
+func (l *lease) blame() {
+	if l.blamed++; l.group.isLastAttempt(l.attempts) {
+		l.mayGiveUp(abandoned, l.inOrder)
+	}
+}
+
+// unwatch hears that a group's consumers may be leased messages, and lose them, without being sent them.
+func (g *group) unwatch() {
+	for _, st := range g.all {
+		if st.lease != nil {
+			st.lease.alone = min(st.lease.alone, maybe)
+		}
+		if st.settled != yes && !st.givenUp {
+			if st.counted = false; g.maxAttempts > 0 {
+				st.mayGiveUp(abandoned, st.key != "" || g.ordered || g.wasReordered)
+			}
+		}
+	}
+}
+
+// crowd notes what the length limit may be dropping.
+func (t *topic) crowd() {
+	for _, g := range t.groups {
+		if t.dropOldest && g.count((*standing).isOpen) > t.maxLength {
+			for _, st := range g.all {
+				st.crowded = st.crowded || st.isOpen()
+			}
+		}
+	}
+}
+
+// doubt forgets what a crash may have undone.
+func (st *standing) doubt() {
+	if st.settled == yes {
+		st.settled = maybe
+	}
+	st.endLease()
+	st.givenUp, st.reasons, st.rest = false, st.reasons|st.earlierReasons, extremes{}
+	st.attempts, st.failures, st.counted, st.wasLost = 0, 0, false, false
+}
+
+// restarted hears that the server is up again. It takes no longer than longestHold for all older leases and waits to end.
+func (m *model) restarted(crashed bool, longestHold time.Duration) {
+	for _, l := range m.leases {
+		l.alone = min(l.alone, maybe)
+	}
+	m.loseLeases(func(l *lease) bool { return l.holder.session })
+	if crashed {
+		for _, l := range m.leases {
+			l.blame() // it may have run out unrecorded
+		}
+		for _, st := range m.unconfirmed {
+			if !st.buried || st.settled != yes { // a dead letter is seen only once it is durable
+				st.doubt()
+			}
+		}
+	}
+	m.confirm()
+	m.vagueUntil = m.now + longestHold
+	for _, l := range m.leases {
+		l.ends = m.now + min(l.wallEnds-m.wall, l.length)
+	}
+	for _, t := range m.topics {
+		for _, tx := range t.transactions {
+			tx.notBefore = 0
+		}
+		for _, g := range t.groups {
+			for _, st := range g.all {
+				st.rest.low, st.counted = min(st.rest.low, m.now+st.restEnds-m.wall), st.counted && !crashed
+			}
+		}
+	}
+	m.tick(m.now, m.wall)
+}
+
+// seeking comes before a seek to an offset in each of some queues, and sought after it is confirmed.
+func (m *model) seeking(g *group, to map[int]int) (doubt, sought func()) {
+	each := func(moved func(st *standing, isSkipped bool)) {
+		g.seeks, g.seekRound = g.seeks+1, m.round
+		for _, st := range g.all {
+			st.endLease()
+			if offset, named := to[st.queue.number]; named {
+				moved(st, st.offset < max(offset, st.queue.start))
+			}
+		}
+	}
+	doubt = func() {
+		for _, l := range m.leases {
+			if l.isLive() && l.group == g {
+				l.blame()
+			}
+		}
+		each(func(st *standing, _ bool) {
+			st.doubt()
+			st.settled = maybe
+		})
+	}
+	sought = func() {
+		each(func(st *standing, isSkipped bool) {
+			was := *st
+			if *st = (standing{entry: st.entry, group: g, counted: true}); isSkipped {
+				st.settled, st.buried, st.crowded = yes, was.buried, was.crowded
+			}
+		})
+	}
+	return doubt, sought
+}
+
+// refilter changes a group's filter. What either filter fails may or may not have been passed over for good.
+func (g *group) refilter(to selector) {
+	for _, st := range g.all {
+		if st.audience == nil && st.settled == no && (!g.passes(st.message) || !to.passes(st.message)) {
+			st.settled = maybe
+			st.doubt()
+		}
+	}
+	g.selector = to
+}
+
+// letter is a message in a dead-letter topic.
+type letter struct {
+	*entry
+	// disposed says whether it has been purged or redriven; redriven, whether it is to join the redrive queue.
+	disposed, redriven certainty
+}
+
+func (m *model) buried(st *standing, why cause, attempts int) {
+	g, reasons := st.group, st.reasons
+	if g.deadLetterDropped && st.aged {
+		reasons |= expired
+	}
+	if g.deadLetterDropped && st.crowded {
+		reasons |= overflow
+	}
+	settledIsFinal.require(st.settled != yes, "%v is dead-lettered after it was settled", st)
+	oneHolder.require(st.lease == nil, "%v is dead-lettered while it is leased", st)
+	retries.require(reasons&why != 0, "%v is dead-lettered for cause %b, which is not among %b", st, why, reasons)
+	retries.require(why&(failed|abandoned) == 0 || g.isLastAttempt(attempts), "%v is dead-lettered after %d attempts", st, attempts)
+	keyOrder.require(why&(failed|abandoned) == 0 || st.key == "" || g.deadLetterOrdered, "%v is dead-lettered instead of leaving its key stuck", st)
+	st.settled, st.buried = yes, true
+	g.letters = append(g.letters, &letter{entry: st.entry})
+}
+
+func (m *model) foundRedriven(q *queue, sent *message, at instant, audience *group) {
+	i := -1
+	for j, l := range audience.letters {
+		if l.message == sent && l.redriven != no && (i < 0 || l.redriven == yes) {
+			i = j
+		}
+	}
+	onceOnly.require(i >= 0, "%v is in the redrive queue once more than it was redriven to %s", sent, audience.name)
+	audience.letters[i].redriven = no
+	m.addEntry(q, sent, at, 0, audience)
+}
+
+// deliverable gives a message that a consumer with credit must be given, if there is one.
+func (m *model) deliverable(g *group) *standing {
+	for _, st := range g.all {
+		isBlocked := func(e *entry) bool {
+			other := g.standings[e]
+			return other != st && other.isOpen() && (other.offset < st.offset || !m.isAtRest(other))
+		}
+		if !g.paused && st.isOwed() && m.isAtRest(st) && !slices.ContainsFunc(st.line(g.ordered || g.wasReordered), isBlocked) {
+			return st
+		}
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package simulation
+
+import (
+	"testing"
+	"time"
+)
+
+// These are failures of seeds, cut down to the steps that mattered. A seed itself tells another story whenever the simulation changes.
+func TestPastFailures(t *testing.T) {
+	for name, story := range map[string]func(*world){
+		"a check-back runs out while the server is down":   checkBackRunsOutWhileDown,
+		"the filter changes while a line is closed":        filterChangesBehindClosedLine,
+		"a group is made ordered while a line is closed":   orderChangesBehindClosedLine,
+		"a message comes while its queue is being emptied": messageComesDuringTrim,
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, broken := simulate(t, 1, func(w *world) {
+				w.clockJumps = false
+				story(w)
+			})
+			if broken != nil {
+				t.Fatal(report(w.trace, broken))
+			}
+		})
+	}
+}
+
+func (w *world) plainGroup(width int) *group {
+	t := w.createTopic(topicSettings{retention: 30 * time.Second, dedupWindow: time.Second, checkAfter: time.Second, maxChecks: 1}, width)
+	return w.createGroup(t, groupSettings{maxAttempts: 1, backoff: time.Second, maxBackoff: time.Second}, everything, false)
+}
+
+// sendLike has a new producer send messages with the key and the health of a pattern, and the tag B.
+func (w *world) sendLike(p producer, pattern message, count int) {
+	w.renew(&p)
+	w.act(func() {
+		w.dispatch(&p, func(t *topic) (messages []*message) {
+			for range count {
+				m := w.newMessage(t)
+				m.tag, m.key, m.poisonous = "B", pattern.key, pattern.poisonous
+				messages = append(messages, m)
+			}
+			return messages
+		})
+	})
+}
+
+func checkBackRunsOutWhileDown(w *world) {
+	t := w.plainGroup(1).topic
+	w.sendLike(producer{topic: t, halves: true}, message{}, 1)
+	w.sleep(t.checkAfter)
+	checked, _ := w.pollCheckBacks(t)
+	checkBacks.require(len(checked) == 1, "the transaction is not checked")
+	w.moveClock(time.Minute)
+	w.stopAndStart(true)
+}
+
+// closeLine leaves a key stuck, with more behind it than its line takes.
+func (w *world) closeLine() *group {
+	g := w.plainGroup(1)
+	w.sendLike(producer{topic: g.topic}, message{key: "stuck", poisonous: true}, 1)
+	w.drain(g)
+	w.sendLike(producer{topic: g.topic}, message{key: "stuck"}, 100)
+	w.drain(g)
+	return g
+}
+
+func filterChangesBehindClosedLine(w *world) {
+	g := w.closeLine()
+	w.updateGroup(g, func() { g.refilter(onlyA) })
+	w.review()
+}
+
+func orderChangesBehindClosedLine(w *world) {
+	g := w.closeLine()
+	w.updateGroup(g, func() { g.ordered, g.wasReordered = true, true })
+	w.sendLike(producer{topic: g.topic}, message{}, 5)
+	w.drain(g)
+}
+
+// Retention waits for the bucket in the first queue, after it has decided to remove all of the second.
+func messageComesDuringTrim(w *world) {
+	g := w.plainGroup(2)
+	first, second := producer{topic: g.topic}, producer{topic: g.topic, queue: 1}
+	w.sendLike(first, message{}, 1)
+	w.sendLike(second, message{}, 1)
+	w.moveClock(20 * time.Second)
+	w.sendLike(first, message{}, 1)
+	w.drain(g)
+	w.stopAndStart(true)
+	w.breakBucket(hanging)
+	w.moveClock(15 * time.Second)
+	w.sleep(time.Second)
+	w.sendLike(second, message{}, 1)
+	w.drain(g)
+	w.sleep(time.Second)
+	w.requireEmptied()
+}
