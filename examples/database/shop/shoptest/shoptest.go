@@ -68,10 +68,15 @@ func (s *Shop) RequireOrders(items ...string) {
 		require.NoError(s.t, rows.Scan(&stored[len(stored)-1]))
 	}
 	require.NoError(s.t, rows.Err())
-	for record, err := range s.Client().Read(s.t.Context(), shop.Topic) {
-		require.NoError(s.t, err)
-		announced = append(announced, string(record.Body))
-	}
+	// A read sees a message only once its commit is durable.
+	s.WaitUntil("the topic has the orders", func(ctx context.Context) bool {
+		announced = nil
+		for record, err := range s.Client().Read(ctx, shop.Topic) {
+			require.NoError(s.t, err)
+			announced = append(announced, string(record.Body))
+		}
+		return len(announced) >= len(items)
+	})
 	require.Equal(s.t, items, stored, "in the database")
 	require.Equal(s.t, items, announced, "in the topic")
 }
