@@ -144,7 +144,7 @@ func (w *world) receive(arrivals []arrival) {
 func (w *world) take(c *consumer, st *standing, given *siltv1.Lease) bool {
 	c.credit--
 	answers.require(c.credit >= 0, "%s is given %v without credit", c.name, st)
-	if st.offset < st.queue.start && st.queue.trimRound == w.round {
+	if st.offset < st.queue.start && w.trimRound == w.round {
 		c.received++ // it was removed just after it was leased
 		return false
 	}

@@ -69,6 +69,9 @@ func (w *world) drainAll() {
 				w.sleep(time.Second)
 			}
 		}
+		for _, g := range t.groups {
+			w.drain(g) // only with a member does it pass over what was redriven to another
+		}
 	}
 	w.review()
 }

@@ -82,9 +82,9 @@ type model struct {
 	stormy bool
 	// Until vagueUntil, there may be leases and waits that the model does not know of.
 	vagueUntil instant
-	// round counts the times that the server has come to rest.
-	round      int
-	admissions int
+	// round counts the times that the server has come to rest. In trimRound, messages were removed before or after the deliveries.
+	round, trimRound int
+	admissions       int
 
 	topics   []*topic
 	messages []*message
@@ -119,9 +119,9 @@ type topic struct {
 }
 
 type queue struct {
-	number, start, trimRound int
-	entries                  []*entry
-	byKey                    map[string][]*entry
+	number, start int
+	entries       []*entry
+	byKey         map[string][]*entry
 }
 
 // entry is a message at a place in a queue. Each redrive of the message makes another.
@@ -132,6 +132,8 @@ type entry struct {
 	stored, expires instant
 	// aged says that the wall clock has at some time been past expires.
 	aged bool
+	// position is zero until it has been looked up.
+	position uint64
 	// audience is set on a redriven message.
 	audience *group
 }
@@ -210,7 +212,7 @@ func (m *model) trimmed(t *topic, q *queue, start int) {
 		}
 	}
 	if start > q.start {
-		q.trimRound = m.round
+		m.trimRound = m.round
 	}
 	q.start = start
 }

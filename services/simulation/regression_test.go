@@ -30,14 +30,14 @@ func (w *world) plainGroup(width int) *group {
 	return w.createGroup(t, groupSettings{maxAttempts: 1, backoff: time.Second, maxBackoff: time.Second}, everything, false)
 }
 
-// sendLike has a new producer send messages with the key and the health of a pattern, and the tag B.
+// sendLike has a new producer send messages with the tag, the key and the health of a pattern.
 func (w *world) sendLike(p producer, pattern message, count int) {
 	w.renew(&p)
 	w.act(func() {
 		w.dispatch(&p, func(t *topic) (messages []*message) {
 			for range count {
 				m := w.newMessage(t)
-				m.tag, m.key, m.poisonous = "B", pattern.key, pattern.poisonous
+				m.tag, m.key, m.poisonous = pattern.tag, pattern.key, pattern.poisonous
 				messages = append(messages, m)
 			}
 			return messages
@@ -58,9 +58,10 @@ func checkBackRunsOutWhileDown(w *world) {
 // closeLine leaves a key stuck, with more behind it than its line takes.
 func (w *world) closeLine() *group {
 	g := w.plainGroup(1)
-	w.sendLike(producer{topic: g.topic}, message{key: "stuck", poisonous: true}, 1)
+	w.sendLike(producer{topic: g.topic}, message{tag: "A", key: "stuck", poisonous: true}, 1)
 	w.drain(g)
-	w.sendLike(producer{topic: g.topic}, message{key: "stuck"}, 100)
+	w.sendLike(producer{topic: g.topic}, message{tag: "A", key: "stuck"}, 20)
+	w.sendLike(producer{topic: g.topic}, message{tag: "B", key: "stuck"}, 80)
 	w.drain(g)
 	return g
 }

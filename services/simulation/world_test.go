@@ -174,7 +174,7 @@ func (w *world) await(ticket cluster.Ticket) {
 
 // flush makes everything so far durable.
 func (w *world) flush() {
-	ticket, err := w.server.Ack(nil)
+	_, ticket, err := w.server.Extend(nil, 0)
 	w.must(err)
 	w.await(ticket)
 }
