@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -55,6 +56,8 @@ type Broker struct {
 	behind  []*catalog.Change
 	dropped []*clusterv1.Tombstone
 
+	// moved is the ticket of a recent commit, dead letter or redrive.
+	moved atomic.Uint64
 	// regrouping lets one member at a time change its group's filter or order.
 	regrouping sync.Mutex
 
@@ -266,10 +269,11 @@ func (b *Broker) Await(ctx context.Context, ticket cluster.Ticket) error {
 	return b.journal.Wait(ctx, journal.Position(ticket))
 }
 
-// catchUp lets a consumer that comes after a send see it, though the send was answered before its sync.
+// catchUp lets a consumer that comes after a send see it, though the send was answered before its sync;
+// and one that comes after a message has left one queue find it in the next.
 func (b *Broker) catchUp(ctx context.Context) error {
 	if !b.config.Buffered {
-		return nil
+		return b.journal.Wait(ctx, journal.Position(b.moved.Load()))
 	}
 	return b.journal.Wait(ctx, b.journal.Tail())
 }

@@ -79,6 +79,7 @@ func (b *Broker) move(ctx context.Context, load *shard.Load, step func(*shard.Sh
 		return err
 	}
 	defer bufpool.Put(packed)
-	_, err = b.decide(func(s *shard.Shard) (shard.Step, error) { return step(s, packed) })
+	ticket, err := b.decide(func(s *shard.Shard) (shard.Step, error) { return step(s, packed) })
+	b.moved.Store(uint64(ticket))
 	return err
 }

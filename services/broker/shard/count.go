@@ -69,12 +69,6 @@ func (c *cursor) recount(scan *Scan, next uint64) {
 	f.recounted = next
 }
 
-func (c *cursor) forgetTally() {
-	if c.sifting != nil {
-		c.sifting.tallied, c.sifting.tally = 0, 0
-	}
-}
-
 func (c *cursor) tallied() uint64 {
 	if c.sifting == nil {
 		return c.next

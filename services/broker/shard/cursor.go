@@ -137,7 +137,9 @@ func (s *Shard) take(dst []run, c *cursor, first, end uint64) []run {
 			c.unread.add(run{first: c.next, end: first})
 		}
 		dst, c.next = append(dst, run{first: max(first, c.next), end: end}), end
-		c.forgetTally()
+		if f := c.sifting; f != nil {
+			f.tallied, f.tally, f.floor = 0, 0, end
+		}
 	}
 	return dst
 }

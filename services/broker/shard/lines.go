@@ -59,6 +59,8 @@ type lineup struct {
 	open   int
 	// openFrom is about where those begin.
 	openFrom uint64
+	// floor is that of every line, for what was settled before it was examined.
+	floor uint64
 	// passed counts the messages behind closed lines.
 	passed  uint64
 	offers  pile[*line]

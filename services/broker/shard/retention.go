@@ -75,16 +75,17 @@ func (t *topic) ackedBelow(queue int) uint64 {
 // It decides nothing if a group has come meanwhile that needs what the cut counted as acked.
 func (s *Shard) Trim(cut Cut, keep batch.Stamp) Step {
 	q := s.queue(cut.Queue)
-	if q == nil || keep.Offset <= q.start.Offset {
+	if q == nil || keep.Offset < q.start.Offset || keep.Offset == q.start.Offset && keep.Time <= q.start.Time {
 		return Step{}
+	}
+	note := &clusterv1.ShardNote{Trim: &clusterv1.Trim{TopicId: q.topic.id, Queue: q.number(), Start: toBoundary(keep)}}
+	if keep.Offset == q.start.Offset {
+		return Step{Note: note} // a cut to the end, made as a batch came, left the start with the time of the one before
 	}
 	if i, _ := q.topic.find(q.number()); q.topic.ackedBelow(i) < cut.AckedBelow {
 		return Step{}
 	}
-	return Step{
-		Note:     &clusterv1.ShardNote{Trim: &clusterv1.Trim{TopicId: q.topic.id, Queue: q.number(), Start: toBoundary(keep)}},
-		Discards: []*clusterv1.Discard{q.discard(keep)},
-	}
+	return Step{Note: note, Discards: []*clusterv1.Discard{q.discard(keep)}}
 }
 
 func (s *Shard) applyTrim(trim *clusterv1.Trim) {

@@ -40,7 +40,7 @@ func (t *sifter) close(l *line, behind uint64) {
 // shed moves the start of what a closed line has passed over back, so that it keeps only its quota in hand.
 func (t *sifter) shed(l *line) {
 	f, keep := t.sifting, len(l.offsets)
-	for least := l.out + t.quota(); keep > least && l.offsets[keep-1] >= l.floor; keep-- {
+	for least := l.out + t.quota(); keep > least && l.offsets[keep-1] >= max(l.floor, f.floor); keep-- {
 		if r, queued := f.queued.at(l.offsets[keep-1]); !queued || r.state != (state{}) {
 			break
 		}
