@@ -12,10 +12,7 @@ import (
 type machine struct{ *shard.Shard }
 
 func (m *machine) Restore(state []byte) (err error) {
-	var snapshot clusterv1.ShardSnapshot
-	if err = proto.Unmarshal(state, &snapshot); err == nil {
-		m.Shard, err = shard.Restore(&snapshot)
-	}
+	m.Shard, err = shard.Restore(state)
 	return err
 }
 
@@ -34,5 +31,3 @@ func (m *machine) Replay(record journal.Record) error {
 	}
 	return m.ApplyNote(&note)
 }
-
-func (m *machine) Snapshot() ([]byte, error) { return proto.Marshal(m.Shard.Snapshot()) }

@@ -121,13 +121,17 @@ func (s *Shard) ForgetOldIDs() {
 	}
 }
 
-func (w *window) snapshot() (records []*clusterv1.Remembered) {
-	digests := make([]byte, 0, int(w.end-w.first)*len(digest{}))
+// records yields the entries, oldest first. A record is valid only until the next.
+func (w *window) records(yield func(*clusterv1.Remembered) bool) {
+	var digests []byte
 	for number := w.first; number < w.end; number++ {
 		e := w.entry(number)
-		if digests = append(digests, e.digest[:]...); number+1 == w.end || w.entry(number+1).until != e.until {
-			records, digests = append(records, &clusterv1.Remembered{Digests: digests, Until: e.until}), digests[len(digests):]
+		if digests = append(digests, e.digest[:]...); number+1 < w.end && w.entry(number+1).until == e.until && len(digests) < pieceBytes {
+			continue
 		}
+		if !yield(&clusterv1.Remembered{Digests: digests, Until: e.until}) {
+			return
+		}
+		digests = digests[:0]
 	}
-	return records
 }

@@ -15,7 +15,7 @@ func numberedDigest(number uint64) digest {
 }
 
 func restored(w *window) (copied window) {
-	for _, record := range w.snapshot() {
+	for record := range w.records {
 		copied.add(record)
 	}
 	return copied

@@ -90,8 +90,8 @@ func TestEveryMessageComesInOrderWhateverHappens(t *testing.T) {
 				seen[m.name] = true
 			}
 		}
-		require.Empty(w.t, w.Snapshot().GetSlots())
-		require.Zero(w.t, w.Snapshot().GetTopics()[0].GetDelayed())
+		require.Empty(w.t, snapshotOf(w.t, w.Shard).GetSlots())
+		require.Zero(w.t, snapshotOf(w.t, w.Shard).GetTopics()[0].GetDelayed())
 	})
 }
 

@@ -229,14 +229,22 @@ func (d *driver) pass(duration time.Duration) {
 
 func (d *driver) takeCheckpoint() {
 	d.durable = len(d.log)
-	d.checkpoints = append(d.checkpoints, checkpoint{snapshot: d.marshal(d.Snapshot()), position: len(d.log)})
+	snapshot, err := d.Snapshot()
+	require.NoError(d.t, err)
+	d.checkpoints = append(d.checkpoints, checkpoint{snapshot: snapshot, position: len(d.log)})
+}
+
+func snapshotOf(t *testing.T, s *shard.Shard) *clusterv1.ShardSnapshot {
+	encoded, err := s.Snapshot()
+	require.NoError(t, err)
+	var snapshot clusterv1.ShardSnapshot
+	require.NoError(t, proto.Unmarshal(encoded, &snapshot))
+	return &snapshot
 }
 
 // replay recovers a shard from a checkpoint and the log after it.
 func (d *driver) replay(from checkpoint) *shard.Shard {
-	var snapshot clusterv1.ShardSnapshot
-	require.NoError(d.t, proto.Unmarshal(from.snapshot, &snapshot))
-	s, err := shard.Restore(&snapshot)
+	s, err := shard.Restore(from.snapshot)
 	require.NoError(d.t, err)
 	for _, r := range d.log[from.position:] {
 		var note clusterv1.ShardNote

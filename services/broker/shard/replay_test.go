@@ -40,7 +40,7 @@ func (d *driver) durableState(from checkpoint) (state []string) {
 	s.ConfigureTopic(d.topics[topicID])
 	require.NoError(d.t, s.ConfigureGroup(d.groups[halvesID]))
 	s.ForgetOldIDs()
-	snapshot := s.Snapshot()
+	snapshot := snapshotOf(d.t, s)
 	for _, g := range snapshot.GetGroups() {
 		queues, err := s.Queues(g.GetTopicId())
 		require.NoError(d.t, err)

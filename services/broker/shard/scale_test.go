@@ -83,7 +83,7 @@ func TestStuckKeyWithAMillionBehindItKeepsTheSnapshotSmall(t *testing.T) {
 	others := 0
 	d.ackAll(d.joinSession(false, 0), func(stored) { others++ })
 	require.Equal(t, batches*othersPerBatch, others)
-	require.Less(t, proto.Size(d.Snapshot()), 500)
+	require.Less(t, proto.Size(snapshotOf(d.t, d.Shard)), 500)
 
 	d.takeCheckpoint()
 	d.restart(true)

@@ -178,7 +178,7 @@ func (s *script) printClosedKeys() {
 	keys, _ := s.list("of")
 	for _, key := range keys {
 		line := key + " is open"
-		for _, g := range s.Snapshot().GetGroups() {
+		for _, g := range snapshotOf(s.t, s.Shard).GetGroups() {
 			for _, c := range g.GetCursors() {
 				for _, closed := range c.GetClosed() {
 					if g.GetId() == s.groupID() && closed.GetKeyHash() == batch.KeyHash([]byte(key)) {
@@ -192,7 +192,7 @@ func (s *script) printClosedKeys() {
 }
 
 func (s *script) printSlots() {
-	for _, slot := range s.Snapshot().GetSlots() {
+	for _, slot := range snapshotOf(s.t, s.Shard).GetSlots() {
 		var names []string
 		for m := range s.store.messages(slot.GetQueue(), slot.GetState().GetStart().GetOffset(), slot.GetState().GetEnd().GetOffset()) {
 			names = append(names, cmp.Or(m.name, "(a recall)"))

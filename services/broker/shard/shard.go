@@ -76,6 +76,8 @@ type Shard struct {
 	effects  Effects
 	unlogged unlogged
 	onePart  [1]Part
+	// snapshotBytes is the size of the last snapshot.
+	snapshotBytes int
 }
 
 // unlogged holds the records of changes that have taken effect.

@@ -110,6 +110,9 @@ type Journal struct {
 	// due is when the timer will take a checkpoint, or zero.
 	due   time.Time
 	timer *time.Timer
+	// lull rings while sealed segments wait for a checkpoint. LullFrom is the bytes since the last one when it was set.
+	lull     *time.Timer
+	lullFrom int
 
 	progress   progress
 	reindexing reindexing
@@ -192,6 +195,7 @@ func (j *Journal) seal(size int) error {
 	j.wantKeeping.Ring()
 	if j.sinceCheckpoint.bytes < checkpointAfterTimes*j.lastCheckpointBytes &&
 		j.sinceCheckpoint.records < j.lastCheckpointBytes/checkpointBytesToRecord {
+		j.awaitLull()
 		return nil
 	}
 	return j.snapshot()
@@ -216,6 +220,7 @@ func (j *Journal) snapshot() error {
 	j.sinceCheckpoint = tally{}
 	j.due = time.Time{}
 	j.timer.Stop()
+	j.lull.Stop()
 	j.progress.update(func(s *stage) { s.taken = checkpoint })
 	j.wantKeeping.Ring()
 	return nil

@@ -8,8 +8,14 @@ import (
 	"github.com/siltmq/silt/pkg/commitlog"
 )
 
-// retryPause is the wait after background work has failed.
-const retryPause = time.Second
+const (
+	// retryPause is the wait after background work has failed.
+	retryPause = time.Second
+	// A lull is a time with next to no appends. It is longer for a larger state, which takes longer to save.
+	shortestLull = 50 * time.Millisecond
+	lullPerByte  = 10 * time.Nanosecond
+	lullBytes    = 16 << 10
+)
 
 // keep does the local work that follows a seal, off the reply path and whatever the bucket is doing.
 func (j *Journal) keep(ctx context.Context) {
@@ -23,6 +29,8 @@ func (j *Journal) keep(ctx context.Context) {
 			return
 		case <-j.timer.C:
 			err = j.sealByAge()
+		case <-j.lull.C:
+			err = j.sealInLull()
 		case <-j.wantKeeping:
 		case <-retry:
 		}
@@ -50,6 +58,23 @@ func (j *Journal) sealByAge() (err error) {
 	}
 	j.CheckpointWithin(retryPause)
 	return err
+}
+
+func (j *Journal) awaitLull() {
+	j.lullFrom = j.sinceCheckpoint.bytes
+	j.lull.Reset(shortestLull + time.Duration(j.lastCheckpointBytes)*lullPerByte)
+}
+
+// sealInLull takes the checkpoint that a seal put off, as only that lets the segments be offloaded.
+func (j *Journal) sealInLull() error {
+	j.Lock()
+	defer j.Unlock()
+	if j.sinceCheckpoint.bytes-j.lullFrom > lullBytes {
+		j.awaitLull()
+	} else if j.sinceCheckpoint.records > 0 && j.progress.get().offloading == nil {
+		return j.checkpoint()
+	}
+	return nil
 }
 
 // settleSealed makes the sealed segments durable, indexes them, and saves the latest checkpoint.

@@ -41,6 +41,7 @@ func Open(ctx context.Context, config Config, machine Machine) (*Journal, error)
 		config: config, machine: machine, owner: o, discards: map[uint64]*clusterv1.Discard{},
 		hot:         hotIndex{recent: map[uint64]spansByQueue{}, rescanning: semaphore.NewWeighted(1)},
 		timer:       time.NewTimer(math.MaxInt64),
+		lull:        time.NewTimer(math.MaxInt64),
 		wantKeeping: bell.New(), wantOffload: bell.New(),
 	}
 	if o.identity.GetState() == clusterv1.Identity_STATE_HELD {
@@ -280,6 +281,7 @@ func (j *Journal) Close(ctx context.Context, release bool) error {
 		err = j.release(ctx)
 	}
 	j.timer.Stop()
+	j.lull.Stop()
 	j.recent.release()
 	return errors.Join(err, j.restWriter(), j.log.Close())
 }

@@ -1,0 +1,155 @@
+package shard
+
+import (
+	"container/heap"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/siltmq/silt/pkg/refusal"
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
+)
+
+// pieceBytes is about how much of a snapshot is decoded at once.
+const pieceBytes = 64 << 10
+
+func (q *queue) restore(state *clusterv1.QueueState) {
+	q.start, q.end, q.durable = fromBoundary(state.GetStart()), fromBoundary(state.GetEnd()), fromBoundary(state.GetEnd())
+	q.keyedEnd, q.expiringEnd = state.GetKeyedEnd(), state.GetExpiringEnd()
+}
+
+func (c *cursor) restore(state *clusterv1.CursorState) {
+	if c.began = state.GetBegan(); state.GetFatesFrom() > 0 {
+		c.past().from = state.GetFatesFrom()
+	}
+	for _, r := range state.GetFates() {
+		c.past().fates.add(span[siltv1.Fate_State]{first: r.GetOffset(), end: r.GetOffset() + r.GetCount(), state: r.GetFate()})
+	}
+	for _, closed := range state.GetClosed() {
+		c.applyClosed(closed)
+	}
+	for r := range unpackStretches(state.GetAckedAhead()) {
+		c.sift().ackedAhead.add(r)
+	}
+}
+
+// Restore makes the shard that a snapshot describes. After replay, Start makes it ready.
+func Restore(snapshot []byte) (*Shard, error) {
+	s := New()
+	for s.snapshotBytes = len(snapshot); len(snapshot) > 0; {
+		size := 0
+		for size < min(pieceBytes, len(snapshot)) {
+			_, _, length := protowire.ConsumeField(snapshot[size:])
+			if size += length; length < 0 {
+				return nil, protowire.ParseError(length)
+			}
+		}
+		var piece clusterv1.ShardSnapshot
+		if err := proto.Unmarshal(snapshot[:size], &piece); err != nil {
+			return nil, err
+		}
+		if err := s.restore(&piece); err != nil {
+			return nil, err
+		}
+		snapshot = snapshot[size:]
+	}
+	return s, nil
+}
+
+func (s *Shard) restore(snapshot *clusterv1.ShardSnapshot) error {
+	s.time, s.lastLeaseID = max(s.time, snapshot.GetTime()), max(s.lastLeaseID, snapshot.GetLastLeaseId())
+	s.positions.last = max(s.positions.last, snapshot.GetLastPositionBlock())
+	for _, state := range snapshot.GetTopics() {
+		s.restoreTopic(state)
+	}
+	for _, state := range snapshot.GetGroups() {
+		if err := s.restoreGroup(state); err != nil {
+			return err
+		}
+	}
+	for _, record := range snapshot.GetHolds() {
+		named := record.GetRun()
+		if c := s.cursor(named.GetGroupId(), named.GetQueue()); c != nil {
+			s.putRecorded(c, run{first: named.GetOffset(), end: named.GetOffset() + named.GetCount()}, record)
+		}
+	}
+	for _, state := range snapshot.GetProducers() {
+		p := &producer{
+			key: producerKey{queue: state.GetQueue()}, next: state.GetNextSequence(), time: state.GetTime(),
+			sequences: state.GetSequences(), offsets: state.GetOffsets(), sent: state.GetSent(),
+		}
+		copy(p.key.id[:], state.GetId())
+		s.producers.add(p)
+	}
+	for _, record := range snapshot.GetRemembered() {
+		s.window.add(record)
+	}
+	s.wheel.lastID, s.wheel.firedTo = max(s.wheel.lastID, snapshot.GetLastSlotQueue()), max(s.wheel.firedTo, snapshot.GetFiredTo())
+	for _, state := range snapshot.GetSlots() {
+		q := s.wheel.open(state.GetQueue(), slotKey{start: state.GetStart(), level: uint8(state.GetLevel()), rank: uint8(state.GetRank())})
+		if q == nil {
+			return refusal.Damaged.Errorf("timer slot %#x has no valid level, or is listed twice", state.GetQueue())
+		}
+		q.restore(state.GetState())
+	}
+	return nil
+}
+
+func (s *Shard) restoreTopic(state *clusterv1.TopicState) {
+	t := s.ensureTopic(state.GetId(), state.GetParentId())
+	t.hadGroup, t.delayed = state.GetHadGroup(), state.GetDelayed()
+	for i, stored := range state.GetQueues() {
+		q := t.ensureQueue(max(uint32(i), stored.GetNumber()))
+		q.restore(stored)
+		for _, number := range stored.GetPositionBlocks() {
+			s.positions.add(q, number)
+		}
+		s.positions.cover(q) // for a checkpoint from before there were positions
+	}
+}
+
+func (s *Shard) restoreGroup(state *clusterv1.GroupState) error {
+	if err := s.addGroup(&clusterv1.DeclareGroup{Id: state.GetId(), TopicId: state.GetTopicId(), Transient: true}); err != nil {
+		return err
+	}
+	g := s.groups[state.GetId()]
+	if len(state.GetNext()) != len(g.cursors) || len(state.GetSuspectBelow()) != len(g.cursors) {
+		return refusal.Damaged.Errorf("group %d does not have a position for each queue", state.GetId())
+	}
+	g.voidBelow = state.GetVoidBelow()
+	for i, c := range g.cursors {
+		c.next, c.suspectBelow, c.began = state.GetNext()[i], state.GetSuspectBelow()[i], 0
+	}
+	for _, stored := range state.GetCursors() {
+		if c := s.cursor(g.id, stored.GetQueue()); c != nil {
+			c.restore(stored)
+		}
+	}
+	return nil
+}
+
+// Start ends recovery. Sessions died with the last process, so their leases
+// end; other holds go on for what the wall clock says is left of them.
+func (s *Shard) Start(now Clock, crashed bool) {
+	s.now = now
+	// Lease ids whose records were lost must not come again.
+	s.lastLeaseID = max(s.lastLeaseID, uint64(now.Wall))
+	for _, h := range s.holds {
+		if h.at = now.Steady; !h.session {
+			h.at += min(max(h.until-now.Wall, 0), h.length)
+		}
+	}
+	heap.Init(&s.holds)
+	s.expireHolds()
+	// However long the server was down, a producer gets its full time to retry.
+	for p := range s.producers.all {
+		p.time = max(p.time, now.Wall)
+	}
+	for _, g := range s.groups {
+		for i := 0; crashed && i < len(g.cursors); i++ {
+			g.cursors[i].suspectBelow = g.cursors[i].queue.end.Offset
+		}
+	}
+	s.effects = Effects{}
+}
