@@ -147,6 +147,7 @@ func (w *world) recoverFromCrash() {
 		fuse = 1 + w.rng.Int64N(40)
 	}
 	w.restart(w.machine.remains, true, fuse)
+	w.forgetAttempts()
 	if w.afterCrash != nil {
 		w.afterCrash()
 	}
@@ -173,6 +174,8 @@ func (w *world) stopAndStart(onEmptyDisk bool) {
 	for len(w.consumers) > 0 {
 		w.leave(w.consumers[0], false)
 	}
+	w.waiting.Wait() // a node lets its requests end before it closes its storage
+	w.settle()
 	w.must(w.server.close(w.ctx, true))
 	disk := w.machine.disk
 	if onEmptyDisk {

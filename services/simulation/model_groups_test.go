@@ -179,11 +179,22 @@ func (m *model) restarted(crashed bool, longestHold time.Duration) {
 		}
 		for _, g := range t.groups {
 			for _, st := range g.all {
-				st.rest.low, st.counted = min(st.rest.low, m.now+st.restEnds-m.wall), st.counted && !crashed
+				st.rest.low = min(st.rest.low, m.now+st.restEnds-m.wall)
 			}
 		}
 	}
 	m.tick(m.now, m.wall)
+}
+
+// forgetAttempts comes once the queues have been read after a crash, as the last leases may have reached nobody.
+func (m *model) forgetAttempts() {
+	for _, t := range m.topics {
+		for _, g := range t.groups {
+			for _, st := range g.all {
+				st.counted = false
+			}
+		}
+	}
 }
 
 // seeking comes before a seek to an offset in each of some queues, and sought after it is confirmed.

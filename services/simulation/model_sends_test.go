@@ -41,17 +41,17 @@ type window struct {
 	sure   bool
 }
 
-// offer hears that a message is being sent or committed, with no answer yet.
+// offer hears that a message is being sent or committed, perhaps not for the first time, with no answer yet.
 func (m *model) offer(sent *message) {
-	if sent.accepted != no {
-		return
-	}
-	sent.accepted, sent.due, sent.ripe = maybe, extremes{}, true
+	var due instant
 	if sent.isDelayed() {
-		due := max(m.wall+sent.delay, sent.appointment)
-		sent.due, sent.ripe = extremes{due, due}, due <= m.wall
+		due = max(m.wall+sent.delay, sent.appointment)
 	}
-	sent.topic.coming = append(sent.topic.coming, sent)
+	if sent.accepted == no {
+		sent.accepted, sent.due, sent.topic.coming = maybe, extremes{due, due}, append(sent.topic.coming, sent)
+	}
+	sent.due.include(due)
+	sent.ripe = sent.ripe || due <= m.wall
 }
 
 // refuse hears that a message was not stored.
@@ -224,7 +224,7 @@ type transaction struct {
 
 // deciding hears that a decision is on its way. Until it is answered, only the same one may follow.
 func (m *model) deciding(tx *transaction, commit bool) {
-	if tx.decided == no {
+	if tx.decided != yes {
 		if tx.commit = commit; commit {
 			m.offer(tx.message)
 		}

@@ -145,11 +145,6 @@ func (w *world) sendHalves() { w.dispatch(w.pickProducer(true), w.compose) }
 // dispatch sends a batch. If the server dies, it mostly sends it again.
 func (w *world) dispatch(p *producer, compose func(*topic) []*message) {
 	sent := w.pack(p, compose(p.topic))
-	for _, m := range sent.messages {
-		if !p.halves {
-			w.offer(m)
-		}
-	}
 	w.afterCrash = func() { w.hear(p, sent, false) }
 	leavesTraces := slices.ContainsFunc(sent.messages, func(m *message) bool { return m.isDelayed() || m.dedupID != "" })
 	if !p.halves && !leavesTraces && w.oneIn(2) {
@@ -163,6 +158,9 @@ func (w *world) dispatch(p *producer, compose func(*topic) []*message) {
 
 func (w *world) hear(p *producer, sent *parcel, isFirstTry bool) {
 	origin := sent.send.Batch.Origin()
+	for i := 0; !p.halves && i < len(sent.messages); i++ {
+		w.offer(sent.messages[i])
+	}
 	sent.verdicts = verdictsOf(w.post(p, sent), len(sent.messages))
 	w.logf("sent %v: %v", sent.messages, sent.verdicts)
 	var taken, queued int

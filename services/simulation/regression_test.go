@@ -8,10 +8,11 @@ import (
 // These are failures of seeds, cut down to the steps that mattered. A seed itself tells another story whenever the simulation changes.
 func TestPastFailures(t *testing.T) {
 	for name, story := range map[string]func(*world){
-		"a check-back runs out while the server is down":   checkBackRunsOutWhileDown,
-		"the filter changes while a line is closed":        filterChangesBehindClosedLine,
-		"a group is made ordered while a line is closed":   orderChangesBehindClosedLine,
-		"a message comes while its queue is being emptied": messageComesDuringTrim,
+		"a check-back runs out while the server is down":         checkBackRunsOutWhileDown,
+		"the filter changes while a line is closed":              filterChangesBehindClosedLine,
+		"a group is made ordered while a line is closed":         orderChangesBehindClosedLine,
+		"the maximum age cuts into what is behind a closed line": maxAgeCutsBehindClosedLine,
+		"a message comes while its queue is being emptied":       messageComesDuringTrim,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, broken := simulate(t, 1, func(w *world) {
@@ -26,7 +27,7 @@ func TestPastFailures(t *testing.T) {
 }
 
 func (w *world) plainGroup(width int) *group {
-	t := w.createTopic(topicSettings{retention: 30 * time.Second, dedupWindow: time.Second, checkAfter: time.Second, maxChecks: 1}, width)
+	t := w.createTopic(topicSettings{retention: 30 * time.Second, maxAge: time.Hour, dedupWindow: time.Second, checkAfter: time.Second, maxChecks: 1}, width)
 	return w.createGroup(t, groupSettings{maxAttempts: 1, backoff: time.Second, maxBackoff: time.Second}, everything, false)
 }
 
@@ -77,6 +78,21 @@ func orderChangesBehindClosedLine(w *world) {
 	w.updateGroup(g, func() { g.ordered, g.wasReordered = true, true })
 	w.sendLike(producer{topic: g.topic}, message{}, 5)
 	w.drain(g)
+}
+
+func maxAgeCutsBehindClosedLine(w *world) {
+	g := w.closeLine()
+	w.moveClock(40 * time.Minute)
+	w.sendLike(producer{topic: g.topic}, message{key: "other"}, 10)
+	w.sendLike(producer{topic: g.topic}, message{key: "stuck"}, 1)
+	w.giveCredit(w.join(g, true, false, longestHold), 1)
+	w.settle()
+	w.stopAndStart(true)
+	w.moveClock(40 * time.Minute)
+	w.sleep(time.Second)
+	w.review()
+	w.stopAndStart(true)
+	w.review()
 }
 
 // Retention waits for the bucket in the first queue, after it has decided to remove all of the second.
