@@ -11,7 +11,7 @@ import (
 )
 
 // maxTopics is how many topics a sender remembers before it forgets the idle ones.
-const maxTopics = 1 << 16
+const maxTopics = 1 << 17
 
 // target is where messages go: a topic or, with a producer group, that group's half messages for it.
 type target struct{ topic, producerGroup string }

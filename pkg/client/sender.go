@@ -14,6 +14,8 @@ import (
 const (
 	// maxPendingBytes bounds what is gathered and unanswered. One message may overshoot it.
 	maxPendingBytes = 16 << 20
+	// Each queue that is gathering raises the bound, up to a limit, or with thousands every batch would be of one message.
+	laneBytes, maxLaneBytes = 8 << 10, 48 << 20
 	// A message and a batch count this much besides their bytes.
 	messageCost, batchCost = 16, 256
 	fullBatchBytes         = 1 << 20
@@ -50,6 +52,8 @@ type sender struct {
 	retired      uint64
 	pendingBytes int
 	sweeps       int
+	// swept counts the lanes of the last sweep that had any.
+	swept int
 	// wokeCrowd says that an answer has just woken several callers, who are likely to send again.
 	wokeCrowd bool
 	// failure is for the next Flush.
@@ -151,7 +155,7 @@ func (s *sender) enqueueAll(ctx context.Context, to target, ms []Message) ([]run
 }
 
 func (s *sender) hasRoom(caller interest) bool {
-	return s.pendingBytes < maxPendingBytes && (caller.callback == nil || !s.callbacks.holdsBack())
+	return s.pendingBytes < maxPendingBytes+min(max(len(s.gathering), s.swept)*laneBytes, maxLaneBytes) && (caller.callback == nil || !s.callbacks.holdsBack())
 }
 
 // waitForRoom returns nil only if the topic can take a message now.
@@ -244,7 +248,7 @@ func (s *sender) sweep() {
 	s.gathering = s.gathering[:0]
 	if len(s.queue) > before {
 		s.queue[len(s.queue)-1].endsSweep = true
-		s.sweeps++
+		s.sweeps, s.swept = s.sweeps+1, len(s.queue)-before
 	}
 }
 

@@ -16,8 +16,21 @@ func (c *cursor) waiting() (counted, uncounted uint64) {
 	}
 	if f := c.sifting; f != nil && f.recounting {
 		counted, uncounted = counted-f.passed, uncounted+c.next-min(c.closedFrom(), c.next)
+	} else if f != nil && f.overcounted {
+		counted, uncounted = counted-f.passed, uncounted+f.passed
 	}
 	return counted, uncounted
+}
+
+// trimClosed moves closed lines up to the queue's start. They are not counted again, as a hard limit may move it every second.
+func (c *cursor) trimClosed() {
+	for i := 0; c.sifting != nil && i < len(c.sifting.closed); i++ {
+		if f, l := c.sifting, c.sifting.closed[i]; l.behind < c.queue.start.Offset {
+			f.close(l, c.queue.start.Offset)
+			l.passed, l.miscounted = min(l.passed, c.next-l.behind), true
+			f.overcounted, f.recounted = true, 0
+		}
+	}
 }
 
 // doubtClosedCounts is for a change of filter.
@@ -50,7 +63,7 @@ func (s *Shard) planRecount(c *cursor) *Scan {
 	if from := max(f.recounted, c.closedFrom()); from < c.next {
 		return c.newScan(recounting, from, c.next)
 	}
-	f.recounting = false
+	f.recounting, f.overcounted = false, false
 	s.markClosed(c, false)
 	return nil
 }

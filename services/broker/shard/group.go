@@ -37,6 +37,10 @@ type group struct {
 	overflowing bool
 	// searching says that it is looking for messages to deliver.
 	searching bool
+
+	// As in a topic.
+	firstCursor cursor
+	cursorsRoom [1]*cursor
 }
 
 // ConfigureTopic gives a declared topic its settings.

@@ -31,7 +31,7 @@ type line struct {
 	closed bool
 	// behind is where the messages that it has passed over begin, and passed how many there are.
 	behind, passed uint64
-	// miscounted says that the filter has changed since those were counted.
+	// miscounted says that the filter or the queue's start has changed since those were counted.
 	miscounted bool
 
 	// From floor on, no message of the key is settled, as far as the line has come.

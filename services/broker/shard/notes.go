@@ -152,6 +152,7 @@ func (s *Shard) applySends(note *clusterv1.ShardNote) {
 func (s *Shard) ensureTopic(id, parentID uint64) *topic {
 	if s.topics[id] == nil {
 		t := &topic{id: id, parent: s.topics[parentID]}
+		t.queues, t.groups = t.queuesRoom[:0], t.groupsRoom[:0]
 		if s.topics[id] = t; t.parent != nil {
 			t.parent.halves = append(t.parent.halves, t)
 		}
@@ -164,13 +165,18 @@ func (s *Shard) addGroup(declared *clusterv1.DeclareGroup) error {
 	if t == nil {
 		return refusal.Damaged.Errorf("group %d is of topic %d, which does not exist", declared.GetId(), declared.GetTopicId())
 	}
-	g := &group{id: declared.GetId(), topic: t, cursors: make([]*cursor, len(t.queues))}
+	g := &group{id: declared.GetId(), topic: t}
+	g.cursors = g.cursorsRoom[:0]
 	for i, q := range t.queues {
-		c := &cursor{group: g, queue: q, next: q.start.Offset}
+		c := &g.firstCursor
+		if i > 0 {
+			c = &cursor{}
+		}
+		c.group, c.queue, c.next = g, q, q.start.Offset
 		if declared.GetFromLatest() || c.isRedrive() {
 			c.next, c.began = q.end.Offset, q.end.Offset
 		}
-		g.cursors[i] = c
+		g.cursors = append(g.cursors, c)
 	}
 	s.groups[g.id], t.groups, t.hadGroup = g, append(t.groups, g), t.hadGroup || !declared.GetTransient()
 	return nil

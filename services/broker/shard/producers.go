@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -31,25 +30,23 @@ type producer struct {
 	sequences, offsets []uint64
 	// sent has the latest batches that were split, each of which ends such a stretch.
 	sent []*clusterv1.Sent
+
+	// With these in place, the usual producer is one object.
+	older, newer *producer
+	room         [2]uint64
 }
 
 // producers makes retries harmless: it knows the next sequence number of each producer on each queue.
 type producers struct {
-	byKey map[producerKey]*list.Element
-	// byAge has the least recently used first.
-	byAge *list.List
+	byKey map[producerKey]*producer
+	// ring stands between the most recently used and the least.
+	ring *producer
 }
 
 func newProducers() producers {
-	return producers{byKey: map[producerKey]*list.Element{}, byAge: list.New()}
-}
-
-func asProducer(element *list.Element) *producer {
-	if element == nil {
-		return &producer{}
-	}
-	p, _ := element.Value.(*producer)
-	return p
+	ring := &producer{}
+	ring.older, ring.newer = ring, ring
+	return producers{byKey: map[producerKey]*producer{}, ring: ring}
 }
 
 func (ps producers) check(queue uint64, b batch.Batch) (Outcome, error) {
@@ -57,7 +54,10 @@ func (ps producers) check(queue uint64, b batch.Batch) (Outcome, error) {
 	if !origin.Sequenced {
 		return Outcome{}, nil
 	}
-	p := asProducer(ps.byKey[producerKey{queue: queue, id: origin.Producer}])
+	p := ps.byKey[producerKey{queue: queue, id: origin.Producer}]
+	if p == nil {
+		p = &producer{}
+	}
 	if origin.Sequence == p.next {
 		return Outcome{}, nil
 	}
@@ -117,35 +117,35 @@ func keepLatest[T any](list []T, added T) []T {
 	return append(slices.Delete(list, 0, max(0, len(list)+1-rememberedBatches)), added)
 }
 
+// advance makes a producer the most recently used.
 func (ps producers) advance(key producerKey, next uint64, now int64) *producer {
-	element := ps.byKey[key]
-	if element == nil {
-		element = ps.add(&producer{key: key})
+	p := ps.byKey[key]
+	if p == nil {
+		p = &producer{key: key}
+		p.sequences, p.offsets, ps.byKey[key] = p.room[:0:1], p.room[1:1:2], p
+	} else {
+		p.unlink()
 	}
-	ps.byAge.MoveToBack(element)
-	p := asProducer(element)
-	p.next, p.time = next, now
+	p.next, p.time, p.older, p.newer = next, now, ps.ring.older, ps.ring
+	p.older.newer, p.newer.older = p, p
 	return p
 }
 
+func (p *producer) unlink() { p.older.newer, p.newer.older = p.newer, p.older }
+
 func (ps producers) forgetOld(now int64) {
-	for oldest := ps.byAge.Front(); oldest != nil; oldest = ps.byAge.Front() {
-		if len(ps.byKey) <= maxProducers && now-asProducer(oldest).time < int64(producerLife) {
+	for oldest := ps.ring.newer; oldest != ps.ring; oldest = ps.ring.newer {
+		if len(ps.byKey) <= maxProducers && now-oldest.time < int64(producerLife) {
 			break
 		}
-		delete(ps.byKey, asProducer(oldest).key)
-		ps.byAge.Remove(oldest)
+		delete(ps.byKey, oldest.key)
+		oldest.unlink()
 	}
 }
 
-func (ps producers) add(p *producer) *list.Element {
-	element := ps.byAge.PushBack(p)
-	ps.byKey[p.key] = element
-	return element
-}
-
+// all yields the least recently used first.
 func (ps producers) all(yield func(*producer) bool) {
-	for element := ps.byAge.Front(); element != nil && yield(asProducer(element)); {
-		element = element.Next()
+	for p := ps.ring.newer; p != ps.ring && yield(p); {
+		p = p.newer
 	}
 }

@@ -75,12 +75,10 @@ func (s *Shard) restore(snapshot *clusterv1.ShardSnapshot) error {
 		}
 	}
 	for _, state := range snapshot.GetProducers() {
-		p := &producer{
-			key: producerKey{queue: state.GetQueue()}, next: state.GetNextSequence(), time: state.GetTime(),
-			sequences: state.GetSequences(), offsets: state.GetOffsets(), sent: state.GetSent(),
-		}
-		copy(p.key.id[:], state.GetId())
-		s.producers.add(p)
+		key := producerKey{queue: state.GetQueue()}
+		copy(key.id[:], state.GetId())
+		p := s.producers.advance(key, state.GetNextSequence(), state.GetTime())
+		p.sequences, p.offsets, p.sent = append(p.sequences, state.GetSequences()...), append(p.offsets, state.GetOffsets()...), state.GetSent()
 	}
 	for _, record := range snapshot.GetRemembered() {
 		s.window.add(record)

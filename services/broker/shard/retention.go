@@ -98,9 +98,7 @@ func (s *Shard) applyTrim(trim *clusterv1.Trim) {
 	for _, g := range q.topic.groups {
 		c := s.cursor(g.id, q.number())
 		s.settle(c, 0, q.start.Offset, 0)
-		for i := 0; c.sifting != nil && i < len(c.sifting.closed); i++ {
-			c.applyClosed(c.sifting.closed[i].record())
-		}
+		c.trimClosed()
 		// A decision outlives its half message, since the opposite one may yet come.
 		if c.history != nil && !g.isChecks() {
 			c.history.forget(q.start.Offset)

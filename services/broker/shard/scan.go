@@ -29,8 +29,9 @@ type sifting struct {
 	// tally counts the messages in [next, tallied) that pass the filter.
 	tallied, tally uint64
 	// recounting says that closed lines may be miscounted. They have been counted again up to recounted.
-	recounting bool
-	recounted  uint64
+	// overcounted says that retention has removed some of what they count.
+	recounting, overcounted bool
+	recounted               uint64
 
 	// scan is the one job under way. After a failure, the next waits until retryAt.
 	scan    *Scan

@@ -206,7 +206,7 @@ func (s *Shard) catchUp(c *cursor, found []trait, from, to uint64) {
 			continue
 		}
 		if t.close(l, to); to >= min(c.next, c.queue.keyedEnd) {
-			l.closed, l.passed = false, 0
+			l.closed, l.passed, l.miscounted = false, 0, false
 		}
 	}
 	c.tidyClosed()
@@ -215,6 +215,7 @@ func (s *Shard) catchUp(c *cursor, found []trait, from, to uint64) {
 
 func (c *cursor) tidyClosed() {
 	c.sifting.sweepReopened()
+	c.sifting.overcounted = c.sifting.overcounted && len(c.sifting.closed) > 0
 	c.sifting.ackedAhead.cut(nil, 0, c.closedFrom(), nil)
 }
 

@@ -1,7 +1,7 @@
 package shard
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -53,8 +53,17 @@ func (s *Shard) Snapshot() ([]byte, error) {
 		})
 	}
 	w.flush()
-	for _, id := range slices.Sorted(maps.Keys(s.topics)) {
-		t := s.topics[id]
+	type entry struct {
+		id    uint64
+		topic *topic
+	}
+	topics := make([]entry, 0, len(s.topics))
+	for id, t := range s.topics {
+		topics = append(topics, entry{id, t})
+	}
+	slices.SortFunc(topics, func(a, b entry) int { return cmp.Compare(a.id, b.id) })
+	for _, next := range topics {
+		t := next.topic
 		w.addTopic(t)
 		for _, g := range t.groups {
 			w.addGroup(g)

@@ -35,6 +35,12 @@ type topic struct {
 	delayed int64
 	// hadGroup lets retention start: until then, nobody has had the chance to consume.
 	hadGroup bool
+
+	// Most topics have one queue and one group. With these in place a topic
+	// is one object, which spares the collector most of its work on idle ones.
+	firstQueue queue
+	queuesRoom [1]*queue
+	groupsRoom [1]*group
 }
 
 type queue struct {
@@ -48,7 +54,8 @@ type queue struct {
 	// From these offsets on, no message has an ordering key, and none a ttl.
 	keyedEnd, expiringEnd uint64
 	// blocks give the positions of its messages, from the start's on.
-	blocks []uint64
+	blocks     []uint64
+	blocksRoom [1]uint64
 }
 
 func (q *queue) number() uint32 { return QueueNumber(q.id) }
@@ -80,7 +87,11 @@ func (t *topic) width() uint32 {
 func (t *topic) ensureQueue(number uint32) *queue {
 	i, found := t.find(number)
 	if !found {
-		q := &queue{id: QueueID(t.id, number), topic: t}
+		q := &t.firstQueue
+		if len(t.queues) > 0 {
+			q = &queue{}
+		}
+		q.id, q.topic, q.blocks = QueueID(t.id, number), t, q.blocksRoom[:0]
 		t.queues = slices.Insert(t.queues, i, q)
 		for _, g := range t.groups {
 			g.cursors = slices.Insert(g.cursors, i, &cursor{group: g, queue: q})

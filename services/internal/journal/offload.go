@@ -103,7 +103,7 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 		return err
 	}
 	*published = time.Now()
-	j.progress.update(func(s *stage) { s.published = checkpoint.GetSegment() })
+	j.progress.update(func(s *stage) { s.publish(checkpoint) })
 	return nil
 }
 

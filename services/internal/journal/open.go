@@ -255,7 +255,10 @@ func (j *Journal) start() error {
 	if j.owner.crashed {
 		j.CheckpointWithin(0) // so that the next crash does not replay all this again
 	} else {
-		j.progress.update(func(s *stage) { s.swept, s.published = j.lastCheckpoint, j.lastCheckpoint })
+		j.progress.update(func(s *stage) {
+			s.swept = j.lastCheckpoint
+			s.publish(s.saved)
+		})
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	j.stop = stop

@@ -18,6 +18,14 @@ type stage struct {
 	changed chan struct{}
 }
 
+// publish notes that the head names a checkpoint, and lets go of its state, which is as large as the machine's.
+func (s *stage) publish(checkpoint *clusterv1.Checkpoint) {
+	if s.published = checkpoint.GetSegment(); s.taken == checkpoint && s.saved == checkpoint {
+		s.taken = &clusterv1.Checkpoint{Segment: checkpoint.GetSegment(), Discards: checkpoint.GetDiscards()}
+		s.saved = s.taken
+	}
+}
+
 func (s stage) problem() error {
 	if s.keeping != nil {
 		return s.keeping

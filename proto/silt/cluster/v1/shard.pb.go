@@ -457,7 +457,7 @@ type ClosedKey struct {
 	KeyHash uint64                 `protobuf:"fixed64,1,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
 	Offset  uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	Count   uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
-	// The count is of an earlier filter.
+	// The count is of an earlier filter, or includes messages that have been removed.
 	Miscounted    bool `protobuf:"varint,4,opt,name=miscounted,proto3" json:"miscounted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
