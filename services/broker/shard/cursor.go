@@ -123,8 +123,8 @@ func (c *cursor) name(first, end uint64) *clusterv1.Run {
 
 // take removes the unsettled messages of [first, end) from whatever state they are in, and appends them to dst.
 func (s *Shard) take(dst []run, c *cursor, first, end uint64) []run {
-	before := c.held.messages
-	if dst = s.cutHeld(dst, c, first, end, nil); before-c.held.messages == end-first {
+	before := c.held.messages()
+	if dst = s.cutHeld(dst, c, first, end, nil); before-c.held.messages() == end-first {
 		return dst
 	}
 	dst = c.unread.cut(c.ready.cut(dst, first, end, nil), first, end, nil)

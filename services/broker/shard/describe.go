@@ -19,10 +19,10 @@ func (s *Shard) Describe(groupID uint64, described *siltv1.Group) (pins []Pin, e
 	if g == nil {
 		return nil, cluster.ErrNoGroup
 	}
-	described.Members, described.Deliverable = uint32(g.members.Len()), g.deliverable()
+	described.Members, described.Deliverable = uint32(g.members.len()), g.deliverable()
 	for _, c := range g.cursors {
 		counted, uncounted := c.waiting()
-		described.Lag += counted + uncounted + c.held.messages
+		described.Lag += counted + uncounted + c.held.messages()
 		described.Uncounted += uncounted
 		for r := range c.held.from(0) {
 			switch h := r.state.hold; {
@@ -47,8 +47,8 @@ func (s *Shard) Describe(groupID uint64, described *siltv1.Group) (pins []Pin, e
 
 // deliverable takes what the group is still looking through to be deliverable.
 func (g *group) deliverable() (count uint64) {
-	for element := g.members.Front(); element != nil; element = element.Next() {
-		if m, _ := element.Value.(*Member); m.Loading {
+	for m := range g.members.all() {
+		if m.Loading {
 			for _, grant := range m.Grants {
 				count += uint64(grant.GetRange().GetCount())
 			}
@@ -60,9 +60,9 @@ func (g *group) deliverable() (count uint64) {
 	known, fresh := available(g.cursors, g.room())
 	count += known + fresh
 	for _, c := range g.cursors {
-		if c.hasUnexamined() && (g.searching || g.members.Len() == 0) {
+		if c.hasUnexamined() && (g.searching || g.members.len() == 0) {
 			counted, uncounted := c.waiting()
-			count += counted + uncounted - c.ready.messages - c.offered()
+			count += counted + uncounted - c.ready.messages() - c.offered()
 		}
 	}
 	if g.searching {

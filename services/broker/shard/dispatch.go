@@ -19,9 +19,9 @@ func (g *group) room() uint64 {
 	var unacked uint64
 	var unackedRuns int
 	for _, c := range g.cursors {
-		unacked, unackedRuns = unacked+c.held.messages+c.ready.messages, unackedRuns+c.held.len()+c.ready.len()
+		unacked, unackedRuns = unacked+c.held.messages()+c.ready.messages(), unackedRuns+c.held.len()+c.ready.len()
 		if c.sifting != nil {
-			unacked += c.sifting.queued.messages
+			unacked += c.sifting.queued.messages()
 		}
 	}
 	if unacked >= MaxUnacked || unackedRuns >= MaxUnackedRuns {
@@ -46,7 +46,7 @@ func (g *group) tiers() iter.Seq[[]*cursor] {
 // available counts about how many messages can be delivered of those in hand, and how many without a look at them.
 func available(tier []*cursor, room uint64) (known, fresh uint64) {
 	for _, c := range tier {
-		if known += c.ready.messages + c.offered(); c.isPlain() {
+		if known += c.ready.messages() + c.offered(); c.isPlain() {
 			fresh += c.fresh()
 		}
 	}
@@ -57,7 +57,7 @@ func available(tier []*cursor, room uint64) (known, fresh uint64) {
 func (s *Shard) share(g *group) {
 	woken := len(s.effects.Woken)
 	for tier := range g.tiers() {
-		if g.hungry.Len() == 0 {
+		if g.hungry.len() == 0 {
 			break
 		}
 		// A priority that has more to look at comes before what is ready below it.
@@ -77,8 +77,8 @@ func (s *Shard) shareTier(g *group, tier []*cursor) {
 	for progress := true; progress; {
 		progress = false
 		known, fresh := available(tier, g.room())
-		for sharers := uint64(g.hungry.Len()); sharers > 0 && known+fresh > 0; sharers-- {
-			m, _ := g.hungry.Front().Value.(*Member)
+		for sharers := uint64(g.hungry.len()); sharers > 0 && known+fresh > 0; sharers-- {
+			m := g.hungry.first()
 			count := min(m.want, (known+fresh+sharers-1)/sharers)
 			m.trying = m.trying && m.holding > 0
 			again := s.grant(m, tier, min(count, known), (*cursor).takeKnown)
@@ -90,7 +90,7 @@ func (s *Shard) shareTier(g *group, tier []*cursor) {
 			if m.want == 0 {
 				s.Want(m, 0)
 			} else {
-				g.hungry.MoveToBack(m.turn)
+				g.hungry.moveToBack(m.turn)
 			}
 		}
 	}

@@ -95,8 +95,7 @@ func (s *Shard) dropOverflow(g *group) {
 	}
 	// What a member is about to be given does not count as waiting.
 	if waiting > allowed && !g.entry.GetPaused() && slices.ContainsFunc(g.cursors, (*cursor).mayFindMore) {
-		for element := g.hungry.Front(); element != nil; element = element.Next() {
-			m, _ := element.Value.(*Member)
+		for m := range g.hungry.all() {
 			allowed += m.want
 		}
 	}

@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"container/list"
 	"time"
 
 	"github.com/siltmq/silt/pkg/filter"
@@ -23,7 +22,7 @@ type group struct {
 	// cursors match the topic's queues.
 	cursors []*cursor
 	// hungry holds the members that want messages, in the order of their turns.
-	members, hungry list.List
+	members, hungry roll
 	// turn is the cursor to take from next.
 	turn int
 	// voidBelow is the first lease id after the last seek.
@@ -82,9 +81,8 @@ func (s *Shard) ConfigureGroup(entry *catalog.Group) error {
 	if g.entry = entry; first && g.isChecks() {
 		s.parkOverdue(g.cursors[0])
 	}
-	for element := g.members.Front(); element != nil; {
-		m, _ := element.Value.(*Member)
-		if element = element.Next(); !g.suits(m.Terms) {
+	for m := range g.members.all() {
+		if !g.suits(m.Terms) {
 			s.evict(m, refusal.Conflict.Errorf("the group has been changed: it now %s", g.selection()))
 		}
 	}
@@ -136,7 +134,7 @@ func (s *Shard) serve(g *group) {
 
 func (s *Shard) expireIfIdle(g *group) {
 	life := g.entry.GetIdleExpiry()
-	if life == 0 || g.members.Len() > 0 {
+	if life == 0 || g.members.len() > 0 {
 		return
 	}
 	if s.now.Steady-g.idleSince >= life {

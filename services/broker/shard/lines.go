@@ -194,7 +194,7 @@ func (c *cursor) putBack(r run) {
 // pipelines reports whether a member may be given more of a key while it holds some. Among
 // several members it may not, or the first would keep every busy key to itself.
 func (c *cursor) pipelines(m *Member) bool {
-	return m != nil && m.Sequential && (c.wholeQueue || c.group.members.Len() == 1)
+	return m != nil && m.Sequential && (c.wholeQueue || c.group.members.len() == 1)
 }
 
 // refreshLines brings the offers up to date with the lines that have changed.
@@ -225,10 +225,8 @@ func (c *cursor) offered() uint64 {
 	if c.sifting == nil || len(c.sifting.offers) == 0 {
 		return 0
 	}
-	if element := c.group.members.Front(); element != nil {
-		if m, _ := element.Value.(*Member); c.wholeQueue || c.pipelines(m) {
-			return c.sifting.queued.messages
-		}
+	if m := c.group.members.first(); m != nil && (c.wholeQueue || c.pipelines(m)) {
+		return c.sifting.queued.messages()
 	}
 	return uint64(len(c.sifting.offers))
 }

@@ -131,14 +131,14 @@ func (s *Shard) Join(groupID uint64, terms Terms) (*Member, error) {
 		return nil, cluster.ErrNoGroup
 	case g.expired:
 		return nil, refusal.Unavailable.Errorf("the group has been idle for too long and is being deleted; try again")
-	case !g.suits(terms) && g.members.Len() == 0:
+	case !g.suits(terms) && g.members.len() == 0:
 		return nil, ErrUnsuited
 	case !g.suits(terms):
 		return nil, refusal.Conflict.Errorf("the group %s, which cannot change while it has members (now %d); ask for the same, stop them first, or use another group",
-			g.selection(), g.members.Len())
+			g.selection(), g.members.len())
 	}
 	m := &Member{Terms: terms, group: g, trust: 1}
-	m.place = g.members.PushBack(m)
+	m.place = g.members.add(m)
 	return m, nil
 }
 
@@ -152,10 +152,10 @@ func (s *Shard) Want(m *Member, count uint64) {
 	}
 	switch m.want = count; {
 	case count > 0 && m.turn == nil:
-		m.turn = m.group.hungry.PushBack(m)
+		m.turn = m.group.hungry.add(m)
 		s.stir(m.group)
 	case count == 0 && m.turn != nil:
-		m.group.hungry.Remove(m.turn)
+		m.group.hungry.remove(m.turn)
 		m.turn = nil
 	}
 }
@@ -172,7 +172,7 @@ func (s *Shard) Leave(m *Member) {
 		s.endHold(h)
 	}
 	g := m.group
-	g.members.Remove(m.place)
+	g.members.remove(m.place)
 	g.idleSince, m.group = s.now.Steady, nil
 	s.stir(g)
 }

@@ -189,8 +189,7 @@ func (s *Shard) dropGroup(g *group) {
 	for _, c := range g.cursors {
 		s.clear(c)
 	}
-	for element := g.members.Front(); element != nil; element = g.members.Front() {
-		member, _ := element.Value.(*Member)
+	for member := range g.members.all() {
 		s.evict(member, nil)
 	}
 	s.alarms.remove(g)

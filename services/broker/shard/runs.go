@@ -26,19 +26,36 @@ const leafSpans = 64
 
 // spans is a set of spans that do not overlap, in sorted leaves. The zero value is empty, and an empty set takes no memory.
 // With a span for nearly every message, a general B-tree took a fifth of the server's time.
-type spans[S comparable] struct {
+type spans[S comparable] struct{ *foliage[S] }
+
+type foliage[S comparable] struct {
 	// No leaf is empty.
-	leaves   [][]span[S]
-	size     int
-	messages uint64
+	leaves [][]span[S]
+	size   int
+	total  uint64
 }
 
-func (r *spans[S]) len() int { return r.size }
+func (r *spans[S]) len() int {
+	if r.foliage == nil {
+		return 0
+	}
+	return r.size
+}
+
+func (r *spans[S]) messages() uint64 {
+	if r.foliage == nil {
+		return 0
+	}
+	return r.total
+}
 
 func (r *spans[S]) min() (span[S], bool) { return r.next(0) }
 
-// find gives the place of the first span that has any message at or after an offset. With none, the leaf is past the last.
-func (r *spans[S]) find(offset uint64) (leaf, i int) {
+// find gives the place of the first span that has any message at or after an offset.
+func (r *spans[S]) find(offset uint64) (leaf, i int, found bool) {
+	if r.foliage == nil {
+		return 0, 0, false
+	}
 	for high := len(r.leaves); leaf < high; {
 		if middle := (leaf + high) / 2; r.leaves[middle][len(r.leaves[middle])-1].end > offset {
 			high = middle
@@ -47,7 +64,7 @@ func (r *spans[S]) find(offset uint64) (leaf, i int) {
 		}
 	}
 	if leaf == len(r.leaves) {
-		return leaf, 0
+		return leaf, 0, false
 	}
 	list := r.leaves[leaf]
 	for high := len(list); i < high; {
@@ -57,15 +74,15 @@ func (r *spans[S]) find(offset uint64) (leaf, i int) {
 			i = middle + 1
 		}
 	}
-	return leaf, i
+	return leaf, i, true
 }
 
 // from yields the whole spans that have any message at or after an offset. The set must not change meanwhile.
 func (r *spans[S]) from(offset uint64) iter.Seq[span[S]] {
 	return func(yield func(span[S]) bool) {
-		for leaf, i := r.find(offset); leaf < len(r.leaves); leaf, i = leaf+1, 0 {
-			for _, found := range r.leaves[leaf][i:] {
-				if !yield(found) {
+		for leaf, i, found := r.find(offset); found && leaf < len(r.leaves); leaf, i = leaf+1, 0 {
+			for _, next := range r.leaves[leaf][i:] {
+				if !yield(next) {
 					return
 				}
 			}
@@ -75,7 +92,7 @@ func (r *spans[S]) from(offset uint64) iter.Seq[span[S]] {
 
 // next gives the first whole span that has any message at or after an offset.
 func (r *spans[S]) next(offset uint64) (span[S], bool) {
-	if leaf, i := r.find(offset); leaf < len(r.leaves) {
+	if leaf, i, found := r.find(offset); found {
 		return r.leaves[leaf][i], true
 	}
 	return span[S]{}, false
@@ -89,13 +106,13 @@ func (r *spans[S]) at(offset uint64) (span[S], bool) {
 
 // insert adds a span that is not to be joined to its neighbours.
 func (r *spans[S]) insert(added span[S]) {
-	r.size, r.messages = r.size+1, r.messages+added.count()
-	leaf, i := r.find(added.first)
-	if leaf == 0 && r.leaves == nil {
-		r.leaves = [][]span[S]{nil}
-	} else if leaf == len(r.leaves) {
+	leaf, i, found := r.find(added.first)
+	if r.foliage == nil {
+		r.foliage = &foliage[S]{leaves: [][]span[S]{nil}}
+	} else if !found {
 		leaf, i = leaf-1, len(r.leaves[leaf-1])
 	}
+	r.size, r.total = r.size+1, r.total+added.count()
 	if full := r.leaves[leaf]; len(full) == leafSpans {
 		const half = leafSpans / 2
 		r.leaves = slices.Insert(r.leaves, leaf+1, append(make([]span[S], 0, leafSpans), full[half:]...))
@@ -108,11 +125,11 @@ func (r *spans[S]) insert(added span[S]) {
 }
 
 func (r *spans[S]) remove(leaf, i int) {
-	r.size, r.messages = r.size-1, r.messages-r.leaves[leaf][i].count()
+	r.size, r.total = r.size-1, r.total-r.leaves[leaf][i].count()
 	list := slices.Delete(r.leaves[leaf], i, i+1)
 	switch r.leaves[leaf] = list; {
 	case r.size == 0:
-		r.leaves = nil
+		r.foliage = nil
 	case len(list) == 0:
 		r.leaves = slices.Delete(r.leaves, leaf, leaf+1)
 	case leaf > 0 && len(r.leaves[leaf-1])+len(list) <= leafSpans/4:
@@ -124,8 +141,8 @@ func (r *spans[S]) remove(leaf, i int) {
 // add inserts a span, joining it to neighbours in the same state.
 func (r *spans[S]) add(added span[S]) {
 	for _, offset := range [2]uint64{added.end, added.first - 1} {
-		leaf, i := r.find(offset)
-		if leaf == len(r.leaves) {
+		leaf, i, found := r.find(offset)
+		if !found {
 			continue
 		}
 		if other := r.leaves[leaf][i]; other.first <= offset && other.state == added.state {
@@ -156,8 +173,8 @@ func (r *spans[S]) overlapping(dst []span[S], first, end uint64) []span[S] {
 // cut removes, and appends to dst, the parts within [first, end) of the spans that match, or of all if match is nil.
 func (r *spans[S]) cut(dst []span[S], first, end uint64, match func(S) bool) []span[S] {
 	for first < end {
-		leaf, i := r.find(first)
-		if leaf == len(r.leaves) || r.leaves[leaf][i].first >= end {
+		leaf, i, found := r.find(first)
+		if !found || r.leaves[leaf][i].first >= end {
 			break
 		}
 		whole := r.leaves[leaf][i]
@@ -174,7 +191,7 @@ func (r *spans[S]) cut(dst []span[S], first, end uint64, match func(S) bool) []s
 			r.remove(leaf, i)
 			continue
 		}
-		r.leaves[leaf][i], r.messages = rest, r.messages-whole.count()+rest.count()
+		r.leaves[leaf][i], r.total = rest, r.total-whole.count()+rest.count()
 		if after.count() > 0 {
 			r.insert(after)
 		}

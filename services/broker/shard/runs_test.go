@@ -54,7 +54,7 @@ func TestSpansAgreeWithAMap(t *testing.T) {
 
 			all := slices.Collect(set.from(0))
 			require.True(t, maps.Equal(want, spread(all)), "seed %d, round %d", seed, round)
-			require.EqualValues(t, len(want), set.messages)
+			require.EqualValues(t, len(want), set.messages())
 			require.Equal(t, len(all), set.len())
 			most = max(most, len(all))
 			var joined, overlapping []span[int]

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"slices"
 	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
@@ -117,14 +118,14 @@ func (c *cursor) examineAgain() {
 
 // ahead gives how many messages the cursor keeps in hand for delivery.
 func (c *cursor) ahead() int {
-	if c.group.members.Len() == 0 {
+	if c.group.members.len() == 0 {
 		return aheadUnattended
 	}
 	return max(int(min(aheadBytes/c.queue.usualSize(), aheadMessages))/int(c.group.topic.width()), shortLine)
 }
 
 func (c *cursor) isFull() bool {
-	inHand, ahead := int(c.ready.messages), c.ahead()
+	inHand, ahead := int(c.ready.messages()), c.ahead()
 	f := c.sifting
 	if f == nil {
 		return inHand >= ahead
@@ -167,19 +168,18 @@ func (s *Shard) planScans(g *group) {
 			}
 		}
 		g.searching = g.searching || f.starved || f.scan != nil && f.scan.purpose != counting
-		if g.members.Len() == 0 && f.scan == nil && f.failure == nil && len(f.lines) == 0 && f.expiring.len() == 0 && f.tallied <= c.next {
+		if g.members.len() == 0 && f.scan == nil && f.failure == nil && len(f.lines) == 0 && f.expiring.len() == 0 && f.tallied <= c.next {
 			c.sifting = nil
 		}
 	}
-	for element := g.hungry.Front(); was && !g.searching && element != nil; element = element.Next() {
-		m, _ := element.Value.(*Member)
-		s.effects.Woken = append(s.effects.Woken, m) // a poll may be waiting only for the search
+	if was && !g.searching {
+		s.effects.Woken = slices.AppendSeq(s.effects.Woken, g.hungry.all()) // a poll may be waiting only for the search
 	}
 }
 
 func (s *Shard) planScan(c *cursor) *Scan {
 	g, f := c.group, c.sifting
-	wanted := g.members.Len() > 0 && !g.entry.GetPaused() || g.overflowing || c.mayExpire()
+	wanted := g.members.len() > 0 && !g.entry.GetPaused() || g.overflowing || c.mayExpire()
 	if c.examined < c.next {
 		// What was in hand before is taken in hand again, however full that makes the lines.
 		if f.starved = false; (wanted || c.filters() || f.recounting) && len(f.lineAt) < 2*MaxUnacked {
@@ -213,7 +213,7 @@ func (s *Shard) planScan(c *cursor) *Scan {
 // closeIfStarved closes the lines if they keep the group from looking further for members that have nothing to do.
 func (s *Shard) closeIfStarved(c *cursor) {
 	g, f := c.group, c.sifting
-	if g.hungry.Len() == 0 || g.entry.GetPaused() || c.wholeQueue || !c.hasUnexamined() || f.open == 0 || g.room() == 0 ||
+	if g.hungry.len() == 0 || g.entry.GetPaused() || c.wholeQueue || !c.hasUnexamined() || f.open == 0 || g.room() == 0 ||
 		c.examined >= f.starvedAt+uint64(c.ahead()) && f.starved {
 		f.starved = false
 	} else if !f.starved && c.isFull() {

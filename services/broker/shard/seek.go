@@ -41,8 +41,7 @@ func (s *Shard) applySeek(seek *clusterv1.Seek) {
 		}
 	}
 	g.voidBelow, s.lastLeaseID = seek.GetVoidBelow(), max(s.lastLeaseID, seek.GetVoidBelow()-1)
-	for element := g.members.Front(); element != nil; element = element.Next() {
-		m, _ := element.Value.(*Member)
+	for m := range g.members.all() {
 		m.Grants, s.effects.Woken = nil, append(s.effects.Woken, m)
 	}
 	s.stir(g)

@@ -173,7 +173,7 @@ func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Flo
 			size += int(span.Size)
 		}
 	}
-	err = j.writer.Upload(ctx, size, func(add func(uint64, batch.Batch) error) error {
+	err = j.writer.Upload(ctx, size, len(runs), func(add func(uint64, batch.Batch) error) error {
 		if size == 0 {
 			return nil
 		}

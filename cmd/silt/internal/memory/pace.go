@@ -11,12 +11,12 @@ import (
 const (
 	leastHeadroom = 24 << 20
 	// headroomShare of the live heap is the headroom once that is more.
-	headroomShare = 4
+	headroomShare = 6
 	// smallestHeap is the least that the runtime reckons its percentage of.
 	smallestHeap = 4 << 20
 )
 
-// Pace lets the heap grow by 24 MiB or a quarter between collections, unless GOGC is set.
+// Pace lets the heap grow by 24 MiB or a sixth between collections, unless GOGC is set.
 // The default, doubling, collects a small heap constantly and wastes much on a large one.
 func Pace() {
 	if os.Getenv("GOGC") == "" {
