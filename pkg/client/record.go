@@ -53,6 +53,18 @@ func (r Record) ID() string {
 	return r.source.packed.Origin().MessageID(int(r.index))
 }
 
+// Message decodes at once all that the producer set, and the id.
+func (r Record) Message() Message {
+	a := r.attributes()
+	if a.ID == "" && r.source != nil {
+		a.ID = r.source.packed.Origin().MessageID(int(r.index))
+	}
+	return Message{
+		Body: r.Body, ID: a.ID, Tag: a.Tag, Keys: a.Keys, Properties: a.Properties,
+		OrderKey: a.OrderKey, DedupID: a.DedupID, Due: a.Due, TTL: a.TTL, Priority: a.Priority,
+	}
+}
+
 // Tag gives the message's tag, if any.
 func (r Record) Tag() string { return string(r.encoded().Tag()) }
 
@@ -95,11 +107,12 @@ func (r Record) Position() uint64 {
 
 // DeadLetter says where a message of a dead-letter topic came from, and why. It is nil for any other.
 func (r Record) DeadLetter() *siltv1.DeadLetter {
-	death, letter := r.controls().Death, &siltv1.DeadLetter{}
-	if len(death) == 0 || proto.Unmarshal(death, letter) != nil {
-		return nil
+	if death := r.controls().Death; len(death) > 0 {
+		if letter := new(siltv1.DeadLetter); proto.Unmarshal(death, letter) == nil {
+			return letter
+		}
 	}
-	return letter
+	return nil
 }
 
 func (r Record) encoded() batch.Encoded {

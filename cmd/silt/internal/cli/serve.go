@@ -62,8 +62,9 @@ func checkDurability(mode string) error {
 func (p *process) serve(ctx context.Context, config node.Config) error {
 	log := slog.New(slog.NewTextHandler(p.stderr, nil))
 	config.Logger = log
+	endGrowth := memory.Growing()
 	server, err := node.Start(ctx, config)
-	if err != nil {
+	if endGrowth(); err != nil {
 		return err
 	}
 	log.Info("ready", "url", server.URL(), "data", config.DataDir, "durability", config.Durability)

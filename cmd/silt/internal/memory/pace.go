@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 )
 
 const (
@@ -31,6 +32,17 @@ func adjust(live []metrics.Sample) {
 	runtime.AddCleanup(new(*int), adjust, live)
 }
 
+// Growing lets the heap double between collections until it is ended. It is for a time when most of what is allocated stays.
+func Growing() (end func()) {
+	growing.Add(1)
+	return func() { growing.Add(-1) }
+}
+
+var growing atomic.Int32
+
 func percentFor(live uint64) int {
+	if growing.Load() > 0 && live > leastHeadroom {
+		return 100
+	}
 	return int(100 * max(leastHeadroom, live/headroomShare) / max(live, smallestHeap))
 }

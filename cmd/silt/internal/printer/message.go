@@ -22,11 +22,8 @@ type message struct {
 
 func (e *jsonEncoder) appendRecord(dst []byte, r *client.Record) []byte {
 	return e.appendMessage(dst, &message{
-		Message: client.Message{
-			Body: r.Body, ID: r.ID(), Tag: r.Tag(), Keys: r.Keys(), Properties: r.Properties(),
-			OrderKey: r.OrderKey(), DedupID: r.DedupID(), Due: r.Due(), TTL: r.TTL(), Priority: r.Priority(),
-		},
-		time: r.Time(), deadLetter: r.DeadLetter(), placed: true, queue: r.Queue, offset: r.Offset, position: r.Position(),
+		Message: r.Message(),
+		time:    r.Time(), deadLetter: r.DeadLetter(), placed: true, queue: r.Queue, offset: r.Offset, position: r.Position(),
 	})
 }
 
