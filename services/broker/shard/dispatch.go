@@ -144,10 +144,16 @@ func (s *Shard) lease(m *Member, c *cursor, r run, ordered bool) {
 
 // describe names a run that lies in one block of positions.
 func (c *cursor) describe(r run) *siltv1.Lease {
-	return &siltv1.Lease{
-		Range:   &siltv1.Range{GroupId: c.group.id, Queue: c.queue.number(), Offset: r.first, Count: uint32(r.count())},
-		Attempt: r.state.attempts, Redelivered: r.state.attempts > 1 || r.state.lost || r.first < c.suspectBelow, Position: c.queue.position(r.first),
+	// One allocation, as there may be a lease for every message.
+	both := &struct {
+		lease siltv1.Lease
+		named siltv1.Range
+	}{
+		lease: siltv1.Lease{Attempt: r.state.attempts, Redelivered: r.state.attempts > 1 || r.state.lost || r.first < c.suspectBelow, Position: c.queue.position(r.first)},
+		named: siltv1.Range{GroupId: c.group.id, Queue: c.queue.number(), Offset: r.first, Count: uint32(r.count())},
 	}
+	both.lease.Range = &both.named
+	return &both.lease
 }
 
 // takeKnown takes the oldest of the messages in hand that the member can be given, and says whether they are in lines.

@@ -63,14 +63,14 @@ func (s *Shard) cutHeld(dst []run, c *cursor, first, end uint64, match func(stat
 }
 
 // put gives a state to messages that are in no set.
-func (s *Shard) put(c *cursor, r run, t terms) *hold {
+func (s *Shard) put(c *cursor, r run, t terms) {
 	if t.leaseID == 0 {
 		s.stir(c.group)
 		c.watchExpiry(r)
 	}
 	if r.state.hold = nil; t.length == 0 && t.cause == 0 {
 		c.putBack(r)
-		return nil
+		return
 	}
 	h := &hold{terms: t, cursor: c, first: r.first, end: r.end, remaining: r.count()}
 	switch {
@@ -86,16 +86,28 @@ func (s *Shard) put(c *cursor, r run, t terms) *hold {
 	r.state.hold = h
 	c.held.insert(r)
 	c.countHeld(r, 1)
-	return h
 }
 
 // putAndLog is put for a live command.
-func (s *Shard) putAndLog(c *cursor, r run, t terms) *hold {
+func (s *Shard) putAndLog(c *cursor, r run, t terms) {
 	if t.length > 0 {
 		t.until = s.now.Wall + t.length
 	}
-	s.unlogged.holds = append(s.unlogged.holds, c.record(r, t))
-	return s.put(c, r, t)
+	s.unlogged.addHold(c, r, t)
+	s.put(c, r, t)
+}
+
+// addHold lets leases that are made together share a record, as there may be one for every message.
+func (u *unlogged) addHold(c *cursor, r run, t terms) {
+	r.state.hold, t.alone = nil, false
+	last := &u.last
+	if last.terms.leaseID++; len(u.holds) > 0 && last.terms.leaseID > 1 && last.terms == t && last.cursor == c && last.run.state == r.state && last.run.end <= r.first {
+		record := u.holds[len(u.holds)-1]
+		record.More = append(record.More, r.first-last.run.end, r.count())
+	} else {
+		u.holds = append(u.holds, c.record(r, t))
+	}
+	last.cursor, last.run, last.terms = c, r, t
 }
 
 func (c *cursor) record(r run, t terms) *clusterv1.Hold {
@@ -109,18 +121,23 @@ func (c *cursor) record(r run, t terms) *clusterv1.Hold {
 // applyHold replays a hold. Messages acked since stay acked.
 func (s *Shard) applyHold(record *clusterv1.Hold) {
 	named := record.GetRun()
-	if c := s.cursor(named.GetGroupId(), named.GetQueue()); c != nil {
-		for _, part := range s.take(nil, c, named.GetOffset(), named.GetOffset()+named.GetCount()) {
-			s.putRecorded(c, part, record)
+	c, leaseID := s.cursor(named.GetGroupId(), named.GetQueue()), record.GetLeaseId()
+	if c == nil {
+		return
+	}
+	for r := range unpackStretches(append([]uint64{named.GetOffset(), named.GetCount()}, record.GetMore()...)) {
+		for _, part := range s.take(nil, c, r.first, r.end) {
+			s.putRecorded(c, part, record, leaseID)
 		}
+		leaseID++
 	}
 }
 
-func (s *Shard) putRecorded(c *cursor, r run, record *clusterv1.Hold) {
+func (s *Shard) putRecorded(c *cursor, r run, record *clusterv1.Hold, leaseID uint64) {
 	r.state = state{attempts: record.GetAttempts(), excused: record.GetExcused(), lost: record.GetLost()}
-	s.lastLeaseID = max(s.lastLeaseID, record.GetLeaseId())
+	s.lastLeaseID = max(s.lastLeaseID, leaseID)
 	s.put(c, r, terms{
-		leaseID: record.GetLeaseId(), length: record.GetLength(), until: record.GetUntil(), session: record.GetSession(),
+		leaseID: leaseID, length: record.GetLength(), until: record.GetUntil(), session: record.GetSession(),
 		ordered: record.GetOrdered(), cause: record.GetCause(), error: record.GetError(), doomed: record.GetDoomed(),
 	})
 }
@@ -138,6 +155,6 @@ func (s *Shard) endHold(h *hold) {
 
 func (s *Shard) expireHolds() {
 	for s.holds.lowest() <= s.now.Steady {
-		s.endHold(s.holds[0])
+		s.endHold(s.holds.top())
 	}
 }

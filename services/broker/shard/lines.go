@@ -51,9 +51,8 @@ func (l *line) record() *clusterv1.ClosedKey {
 
 // lineup is a cursor's lines.
 type lineup struct {
-	lines map[uint64]*line
-	// lineAt gives the line of each message that is in one.
-	lineAt map[uint64]*line
+	lines  map[uint64]*line
+	lineAt lineIndex
 	// queued has the messages in lines that are not held, and open counts those of lines that are not closed.
 	queued runs
 	open   int
@@ -74,7 +73,7 @@ func (u *lineup) line(key uint64) *line {
 	l := u.lines[key]
 	if l == nil {
 		if u.lines == nil {
-			u.lines, u.lineAt = map[uint64]*line{}, map[uint64]*line{}
+			u.lines = map[uint64]*line{}
 		}
 		l = &line{key: key}
 		u.lines[key] = l
@@ -90,7 +89,8 @@ func (u *lineup) touch(l *line) {
 
 // join adds a message to the end of a line. The caller puts it in queued, unless it is held.
 func (u *lineup) join(l *line, offset uint64, h *hold) {
-	l.offsets, u.lineAt[offset] = append(l.offsets, offset), l
+	l.offsets = append(l.offsets, offset)
+	u.lineAt.add(offset, l)
 	if h != nil {
 		l.count(h, 1)
 	}
@@ -114,7 +114,7 @@ func (u *lineup) close(l *line, behind uint64) {
 func (u *lineup) oldestOpen() uint64 {
 	for r := range u.queued.from(u.openFrom) {
 		for u.openFrom = max(u.openFrom, r.first); u.openFrom < r.end; u.openFrom++ {
-			if !u.lineAt[u.openFrom].closed {
+			if !u.lineAt.get(u.openFrom).closed {
 				return u.openFrom
 			}
 		}
@@ -136,12 +136,12 @@ func (c *cursor) closedFrom() uint64 {
 	return from
 }
 
-func (c *cursor) hasLines() bool { return c.sifting != nil && len(c.sifting.lineAt) > 0 }
+func (c *cursor) hasLines() bool { return c.sifting != nil && c.sifting.lineAt.size > 0 }
 
 // eachInLine visits those messages of a run that are in lines.
 func (c *cursor) eachInLine(r run, visit func(*line, uint64)) {
 	for offset := r.first; offset < min(r.end, c.examined) && c.hasLines(); offset++ {
-		if l := c.sifting.lineAt[offset]; l != nil {
+		if l := c.sifting.lineAt.get(offset); l != nil {
 			visit(l, offset)
 			c.sifting.touch(l)
 		}
@@ -156,7 +156,7 @@ func (c *cursor) countHeld(r run, change int) {
 // leaveLines takes settled messages out of their lines.
 func (c *cursor) leaveLines(r run) {
 	c.eachInLine(r, func(l *line, offset uint64) {
-		delete(c.sifting.lineAt, offset)
+		c.sifting.lineAt.remove(offset)
 		l.floor = max(l.floor, offset+1)
 		if i, _ := slices.BinarySearch(l.offsets, offset); i == 0 {
 			l.offsets = l.offsets[1:]
@@ -234,7 +234,7 @@ func (c *cursor) offered() uint64 {
 // offerTo gives the oldest message that a line can give to a member.
 func (c *cursor) offerTo(m *Member) (offset uint64, offered bool) {
 	for f := c.sifting; f != nil && len(f.offers) > 0; {
-		l := f.offers[0]
+		l := f.offers.top()
 		if l.out == 0 || c.pipelines(l.holder) {
 			return uint64(l.at), l.out == 0 || l.holder == m
 		}
@@ -249,7 +249,7 @@ func (c *cursor) takeInOrder(m *Member, first, most uint64) run {
 	taken, _ := f.queued.at(first)
 	limit := min(taken.end, c.leaseEnd(first, m.allowance(taken.state, most)))
 	for taken.first, taken.end = first, first; taken.end < limit; taken.end++ {
-		l := f.lineAt[taken.end]
+		l := f.lineAt.get(taken.end)
 		ahead := l.out + l.taking
 		if ahead > 0 && (!pipelines || l.holder != m) || l.offsets[ahead] != taken.end {
 			break

@@ -1,7 +1,7 @@
 package shard
 
 import (
-	"container/heap"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -71,7 +71,7 @@ func (s *Shard) restore(snapshot *clusterv1.ShardSnapshot) error {
 	for _, record := range snapshot.GetHolds() {
 		named := record.GetRun()
 		if c := s.cursor(named.GetGroupId(), named.GetQueue()); c != nil {
-			s.putRecorded(c, run{first: named.GetOffset(), end: named.GetOffset() + named.GetCount()}, record)
+			s.putRecorded(c, run{first: named.GetOffset(), end: named.GetOffset() + named.GetCount()}, record, record.GetLeaseId())
 		}
 	}
 	for _, state := range snapshot.GetProducers() {
@@ -133,12 +133,13 @@ func (s *Shard) Start(now Clock, crashed bool) {
 	s.now = now
 	// Lease ids whose records were lost must not come again.
 	s.lastLeaseID = max(s.lastLeaseID, uint64(now.Wall))
-	for _, h := range s.holds {
-		if h.at = now.Steady; !h.session {
-			h.at += min(max(h.until-now.Wall, 0), h.length)
+	for _, entry := range slices.Clone(s.holds) {
+		h, deadline := entry.item, now.Steady
+		if !h.session {
+			deadline += min(max(h.until-now.Wall, 0), h.length)
 		}
+		s.holds.set(h, deadline)
 	}
-	heap.Init(&s.holds)
 	s.expireHolds()
 	// However long the server was down, a producer gets its full time to retry.
 	for p := range s.producers.all {

@@ -182,7 +182,7 @@ func (s *Shard) planScan(c *cursor) *Scan {
 	wanted := g.members.len() > 0 && !g.entry.GetPaused() || g.overflowing || c.mayExpire()
 	if c.examined < c.next {
 		// What was in hand before is taken in hand again, however full that makes the lines.
-		if f.starved = false; (wanted || c.filters() || f.recounting) && len(f.lineAt) < 2*MaxUnacked {
+		if f.starved = false; (wanted || c.filters() || f.recounting) && f.lineAt.size < 2*MaxUnacked {
 			return c.newScan(examining, c.examined, min(c.next, c.queue.durable.Offset))
 		}
 		return nil

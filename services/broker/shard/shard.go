@@ -85,6 +85,12 @@ type unlogged struct {
 	sifts []*clusterv1.Sift
 	holds []*clusterv1.Hold
 	acks  []*clusterv1.Run
+	// last is what the last of the holds ends with.
+	last struct {
+		cursor *cursor
+		run    run
+		terms  terms
+	}
 }
 
 // New makes an empty shard.
@@ -112,7 +118,7 @@ func (s *Shard) Advance(now Clock, durable uint64) {
 	s.unconfirmed = slices.Delete(s.unconfirmed, 0, count)
 	s.expireHolds()
 	for s.alarms.lowest() <= now.Steady {
-		g := s.alarms[0]
+		g := s.alarms.top()
 		s.alarms.remove(g)
 		s.stir(g)
 	}

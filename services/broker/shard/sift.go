@@ -50,7 +50,7 @@ func (t *sifter) shed(l *line) {
 	}
 	var shed []stretch
 	for _, offset := range l.offsets[keep:] {
-		delete(f.lineAt, offset)
+		f.lineAt.remove(offset)
 		shed = extend(shed, stretch{first: offset, end: offset + 1})
 	}
 	for _, r := range shed {

@@ -860,7 +860,9 @@ type Hold struct {
 	Cause   v1.Cause `protobuf:"varint,10,opt,name=cause,proto3,enum=silt.v1.Cause" json:"cause,omitempty"`
 	Error   string   `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
 	// Given up, and on its way to the dead letters. Otherwise it is stuck or parked.
-	Doomed        bool `protobuf:"varint,12,opt,name=doomed,proto3" json:"doomed,omitempty"`
+	Doomed bool `protobuf:"varint,12,opt,name=doomed,proto3" json:"doomed,omitempty"`
+	// Later runs with the same state, each under the next lease id. They are listed as in Sift, counting from the end of run.
+	More          []uint64 `protobuf:"varint,13,rep,packed,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -977,6 +979,13 @@ func (x *Hold) GetDoomed() bool {
 		return x.Doomed
 	}
 	return false
+}
+
+func (x *Hold) GetMore() []uint64 {
+	if x != nil {
+		return x.More
+	}
+	return nil
 }
 
 // Trim removes a queue's messages below start.
@@ -1814,7 +1823,7 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\x06change\x18\x02 \x01(\x12R\x06change\"N\n" +
 	"\x05Drain\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x06R\x05queue\x12/\n" +
-	"\x05start\x18\x02 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x05start\"\xc9\x02\n" +
+	"\x05start\x18\x02 \x01(\v2\x19.silt.cluster.v1.BoundaryR\x05start\"\xdd\x02\n" +
 	"\x04Hold\x12&\n" +
 	"\x03run\x18\x01 \x01(\v2\x14.silt.cluster.v1.RunR\x03run\x12\x1a\n" +
 	"\battempts\x18\x02 \x01(\rR\battempts\x12\x19\n" +
@@ -1828,7 +1837,8 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\x05cause\x18\n" +
 	" \x01(\x0e2\x0e.silt.v1.CauseR\x05cause\x12\x14\n" +
 	"\x05error\x18\v \x01(\tR\x05error\x12\x16\n" +
-	"\x06doomed\x18\f \x01(\bR\x06doomed\"h\n" +
+	"\x06doomed\x18\f \x01(\bR\x06doomed\x12\x12\n" +
+	"\x04more\x18\r \x03(\x04R\x04more\"h\n" +
 	"\x04Trim\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\rR\x05queue\x12/\n" +
