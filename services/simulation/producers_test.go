@@ -202,10 +202,12 @@ func (w *world) hear(p *producer, sent *parcel, isFirstTry bool) {
 // repeat sends a batch again, as if its answer had been lost.
 func (w *world) repeat() {
 	remembered := where(w.producers, func(p *producer) bool { return p.last != nil && !w.mayBeForgotten(p) })
-	if len(remembered) == 0 {
-		return
+	if len(remembered) > 0 {
+		w.repeatLast(pick(w.rng, remembered))
 	}
-	p := pick(w.rng, remembered)
+}
+
+func (w *world) repeatLast(p *producer) {
 	sent := p.last
 	w.logf("repeating %v", sent.messages)
 	again := verdictsOf(w.post(p, sent), len(sent.messages))

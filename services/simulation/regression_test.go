@@ -12,6 +12,7 @@ func TestPastFailures(t *testing.T) {
 		"the filter changes while a line is closed":              filterChangesBehindClosedLine,
 		"a group is made ordered while a line is closed":         orderChangesBehindClosedLine,
 		"the maximum age cuts into what is behind a closed line": maxAgeCutsBehindClosedLine,
+		"a batch is repeated while the clock is far behind":      batchRepeatedAfterSetback,
 		"a message comes while its queue is being emptied":       messageComesDuringTrim,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -93,6 +94,24 @@ func maxAgeCutsBehindClosedLine(w *world) {
 	w.review()
 	w.stopAndStart(true)
 	w.review()
+}
+
+// A batch with a delay is split, and was timed by another clock than one that is stored whole.
+func batchRepeatedAfterSetback(w *world) {
+	p := &producer{topic: w.plainGroup(1).topic}
+	w.renew(p)
+	for _, delay := range []time.Duration{0, time.Minute} {
+		w.act(func() {
+			w.dispatch(p, func(t *topic) []*message {
+				m := w.newMessage(t)
+				m.delay = delay
+				return []*message{m}
+			})
+		})
+		w.moveClock(-time.Hour)
+	}
+	w.sendLike(producer{topic: p.topic}, message{}, 1)
+	w.repeatLast(p)
 }
 
 // Retention waits for the bucket in the first queue, after it has decided to remove all of the second.
