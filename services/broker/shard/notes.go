@@ -134,7 +134,7 @@ func (s *Shard) applyProgress(note *clusterv1.ShardNote) {
 
 func (s *Shard) applySends(note *clusterv1.ShardNote) {
 	if sent := note.GetSent(); sent != nil {
-		s.producers.noteSent(sent)
+		s.producers.noteSent(sent, max(s.time, sent.GetTime()))
 	}
 	for _, remembered := range note.GetRemembered() {
 		s.window.add(remembered)

@@ -105,12 +105,12 @@ func (ps producers) note(queue uint64, b batch.Batch) {
 }
 
 // noteSent records any other.
-func (ps producers) noteSent(sent *clusterv1.Sent) {
+func (ps producers) noteSent(sent *clusterv1.Sent, now int64) {
 	key := producerKey{queue: sent.GetQueue()}
 	copy(key.id[:], sent.GetProducerId())
-	p := ps.advance(key, sent.GetSequence()+uint64(sent.GetAccepted()), sent.GetTime())
+	p := ps.advance(key, sent.GetSequence()+uint64(sent.GetAccepted()), now)
 	p.sent = keepLatest(p.sent, sent)
-	ps.forgetOld(sent.GetTime())
+	ps.forgetOld(now)
 }
 
 func keepLatest[T any](list []T, added T) []T {

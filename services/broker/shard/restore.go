@@ -143,7 +143,7 @@ func (s *Shard) Start(now Clock, crashed bool) {
 	s.expireHolds()
 	// However long the server was down, a producer gets its full time to retry.
 	for p := range s.producers.all {
-		p.time = max(p.time, now.Wall)
+		p.time = max(p.time, s.stampTime())
 	}
 	for _, g := range s.groups {
 		for i := 0; crashed && i < len(g.cursors); i++ {
