@@ -44,7 +44,7 @@ var plantedBugs = []plantedBug{
 		"state.Closed = append(state.Closed, l.record())", "_ = l",
 	},
 	{
-		"a checkpoint forgets deduplication ids", "shard/snapshot.go",
+		"a checkpoint forgets deduplication ids", "shard/restore.go",
 		"s.window.add(record)", "_ = record",
 	},
 	{
