@@ -68,7 +68,14 @@ func (m *model) checkTopic(t *topic, delayed, open int) {
 	for _, tx := range t.transactions {
 		undecided[yes-tx.decided]++
 	}
-	checkCount(t.name, "delayed", delayed, waiting[yes], waiting[yes]+waiting[maybe])
+	// A recalled message is taken off twice from when it falls due until its recall does, and the clock may go back in between.
+	least := waiting[yes]
+	for _, sent := range t.withdrawn {
+		if m.ever.high >= sent.due.low && m.wall <= sent.due.high+timerSlot {
+			least--
+		}
+	}
+	checkCount(t.name, "delayed", delayed, least, waiting[yes]+waiting[maybe])
 	checkCount(t.name, "open transactions", open, undecided[yes], undecided[yes]+undecided[maybe])
 }
 

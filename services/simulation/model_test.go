@@ -113,6 +113,8 @@ type topic struct {
 	// coming has the messages that may yet join a queue, and aging the entries that will expire.
 	coming []*message
 	aging  []*entry
+	// withdrawn has the messages that may have been recalled.
+	withdrawn []*message
 
 	checksID, halvesID uint64
 	transactions       []*transaction

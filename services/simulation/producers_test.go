@@ -221,7 +221,7 @@ func (w *world) recall() {
 	}
 	t := pick(w.rng, candidates)
 	w.logf("recalling %v", t.message)
-	t.accepted = maybe
+	t.accepted, t.topic.withdrawn = maybe, append(t.topic.withdrawn, t.message)
 	for before := yes; ; before = no {
 		ticket, err := w.server.Recall(w.ctx, t.topic.id, t.handle)
 		if w.readClocks(); errors.Is(err, refusal.Conflict) {
