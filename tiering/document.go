@@ -13,8 +13,9 @@ import (
 //
 //	| "SILT" | version (4) | crc32c of the message type's full name, the version and the rest (4) | message |
 const (
-	documentMagic      = "SILT"
-	documentVersion    = 1
+	documentMagic = "SILT"
+	// Version 2 has the layout of 1. It keeps a server that would drop timers and priorities unseen from opening a store.
+	documentVersion    = 2
 	documentHeaderSize = 12
 )
 
@@ -49,8 +50,8 @@ func Decode(document []byte, message proto.Message) error {
 	if len(document) < documentHeaderSize || string(document[:4]) != documentMagic || le.Uint32(document[8:]) != documentChecksum(document, message) {
 		return fmt.Errorf("%w: it fails its checksum", ErrDamaged)
 	}
-	if version := le.Uint32(document[4:]); version != documentVersion {
-		return fmt.Errorf("it has format version %d; this program reads version %d", version, documentVersion)
+	if version := le.Uint32(document[4:]); version == 0 || version > documentVersion {
+		return fmt.Errorf("it has format version %d; this program reads up to version %d", version, documentVersion)
 	}
 	return proto.Unmarshal(document[documentHeaderSize:], message)
 }

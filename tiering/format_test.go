@@ -34,13 +34,19 @@ func goldenDocument(tb testing.TB) []byte {
 
 func TestDocumentLayout(t *testing.T) {
 	document := goldenDocument(t)
-	require.Equal(t, "53494c54"+"01000000"+"8158e3f9"+"0a01731002", hex.EncodeToString(document))
+	require.Equal(t, "53494c54"+"02000000"+"a8544ce0"+"0a01731002", hex.EncodeToString(document))
 	require.ErrorIs(t, Decode(document, &clusterv1.Identity{}), ErrDamaged, "it is of another type")
+
+	var head clusterv1.Head
+	first, err := hex.DecodeString("53494c54" + "01000000" + "8158e3f9" + "0a01731002")
+	require.NoError(t, err)
+	require.NoError(t, Decode(first, &head))
+	require.Equal(t, "s", head.GetStoreId())
 
 	document[4]++
 	le.PutUint32(document[8:], documentChecksum(document, &clusterv1.Head{}))
-	err := Decode(document, &clusterv1.Head{})
-	require.ErrorContains(t, err, "format version 2")
+	err = Decode(document, &clusterv1.Head{})
+	require.ErrorContains(t, err, "format version 3")
 	require.NotErrorIs(t, err, ErrDamaged)
 }
 
@@ -93,7 +99,7 @@ func TestObjectLayout(t *testing.T) {
 	b := batchAt(5, []byte("hello"))
 	object, _ := objectOf(t, b)
 	block := "921d88b3" + "00" + "0700000000000000" + hex.EncodeToString(b)
-	footer := "53494c54" + "01000000" + "7eb025ef" + "0a06080110021803" + "1056" + "1a0f080710061a090a020002920100ac01" + "2001" + "2801"
+	footer := "53494c54" + "02000000" + "1b0a6e8d" + "0a06080110021803" + "1056" + "1a0f080710061a090a020002920100ac01" + "2001" + "2801"
 	require.Equal(t, block+footer+"2b000000", hex.EncodeToString(object))
 	require.Equal(t, "segments/0000000000000001-0000000002-0000000003", segmentKey(index.Container{Segment: 1, Epoch: 2, Serial: 3}))
 }

@@ -48,7 +48,7 @@ func Grow(buffer []byte, extra int) []byte {
 	if cap(buffer)-len(buffer) >= extra {
 		return buffer
 	}
-	larger := append(Get(len(buffer)+extra), buffer...)
+	larger := append(Get(max(len(buffer)+extra, len(buffer)+len(buffer)/4)), buffer...) // past the classes, Get adds no room of its own
 	Put(buffer)
 	return larger
 }

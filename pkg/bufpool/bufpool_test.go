@@ -40,3 +40,8 @@ func TestGrowKeepsContentAndMovesOnlyIfItMust(t *testing.T) {
 	require.Equal(t, "kept", string(grown))
 	require.Greater(t, cap(grown)-len(grown), room)
 }
+
+func TestGrowingPastTheLargestClassStillLeavesRoom(t *testing.T) {
+	grown := bufpool.Grow(make([]byte, 16<<20), 1)
+	require.GreaterOrEqual(t, cap(grown), 20<<20)
+}

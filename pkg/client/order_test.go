@@ -302,3 +302,31 @@ func TestRedeliveredMessageWaitsForTheHandlerOfItsKey(t *testing.T) {
 	finish <- struct{}{}
 	require.Equal(t, 1, next(t, begun))
 }
+
+func TestAHungHandlerKeepsNoOtherKeyFromAnotherMember(t *testing.T) {
+	ctx, c := testContext(t), silttest.Start(t).Client()
+	_, err := c.SendBatch(ctx, topic, keyed(0, 6, 2, 0))
+	require.NoError(t, err)
+	hung, resume := make(chan struct{}), make(chan struct{})
+	var first errgroup.Group
+	var rest []int
+	first.Go(func() error {
+		return c.Consume(ctx, topic, "g", func(_ context.Context, d *client.Delivery) error {
+			if rest = append(rest, numberOf(d.Body)); len(rest) == 1 {
+				close(hung)
+				<-resume
+			}
+			return nil
+		}, client.WithMaxMessages(3))
+	})
+	<-hung
+	var others []int
+	require.NoError(t, c.Consume(ctx, topic, "g", func(_ context.Context, d *client.Delivery) error {
+		others = append(others, numberOf(d.Body))
+		return nil
+	}, client.WithMaxMessages(3)))
+	require.Equal(t, []int{1, 3, 5}, others)
+	close(resume)
+	require.NoError(t, first.Wait())
+	require.Equal(t, []int{0, 2, 4}, rest)
+}

@@ -14,8 +14,8 @@ import (
 const (
 	// maxPendingBytes bounds what is gathered and unanswered. One message may overshoot it.
 	maxPendingBytes = 16 << 20
-	// Each queue that is gathering raises the bound, up to a limit, or with thousands every batch would be of one message.
-	laneBytes, maxLaneBytes = 8 << 10, 48 << 20
+	// Each queue that is gathering, past the first few, raises the bound, up to a limit, or with thousands every batch would be of one message.
+	freeLanes, laneBytes, maxLaneBytes = 256, 8 << 10, 48 << 20
 	// A message and a batch count this much besides their bytes.
 	messageCost, batchCost = 16, 256
 	fullBatchBytes         = 1 << 20
@@ -155,7 +155,7 @@ func (s *sender) enqueueAll(ctx context.Context, to target, ms []Message) ([]run
 }
 
 func (s *sender) hasRoom(caller interest) bool {
-	return s.pendingBytes < maxPendingBytes+min(max(len(s.gathering), s.swept)*laneBytes, maxLaneBytes) && (caller.callback == nil || !s.callbacks.holdsBack())
+	return s.pendingBytes < maxPendingBytes+min(max(len(s.gathering)-freeLanes, s.swept-freeLanes, 0)*laneBytes, maxLaneBytes) && (caller.callback == nil || !s.callbacks.holdsBack())
 }
 
 // waitForRoom returns nil only if the topic can take a message now.

@@ -112,7 +112,7 @@ func (s *Subscription) Next(ctx context.Context) ([]Delivery, error) {
 func (s *Subscription) take(ctx context.Context, limit int) ([]Delivery, error) {
 	for paused := false; ; {
 		err := ctx.Err()
-		switch {
+		switch s.quietReviews = 0; {
 		case err != nil:
 		case s.failure != nil:
 			err = s.failure

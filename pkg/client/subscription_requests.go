@@ -16,6 +16,8 @@ const (
 	// pausesPerReview is how often between reviews the consumer waits for its acks to be written before it
 	// goes on. One that is no faster than that loses no ack in a crash, and a faster one hardly notices.
 	pausesPerReview = 128
+	// A consumer that has asked for no message between so many reviews has stalled.
+	stalledReviews = 2
 	// allLeases is above every lease's id.
 	allLeases = math.MaxUint64
 	// creditSteps makes credit worth a request of its own once this share of the window is free.
@@ -40,6 +42,8 @@ type member struct {
 	// ordered says that the latest messages were, so the server holds their successors back until they are acked.
 	ordered bool
 	fences  fences
+	// quietReviews counts those since the consumer last asked for a message.
+	quietReviews int
 }
 
 type writtenAcks struct {
@@ -64,6 +68,9 @@ func (s *Subscription) greeting() *siltv1.ReceiveStreamRequest {
 
 // room gives the credit that would fill the window.
 func (s *Subscription) room() credit {
+	if s.isStalled() {
+		return credit{}
+	}
 	return credit{
 		messages: max(0, min(s.window.size(), s.allowance)-s.inventory.buffered-s.credit.messages),
 		bytes:    max(0, maxWindowBytes-s.inventory.bufferedBytes-s.credit.bytes),
@@ -194,11 +201,24 @@ func (s *Subscription) shedding() requests {
 	defer s.mu.Unlock()
 	s.pauses = 0
 	s.window.advance(time.Now())
+	if s.waiters == 0 {
+		s.quietReviews++
+	}
+	s.giveBackIfStalled()
 	if size := s.window.size(); s.credit.exhausted() && s.inventory.buffered > hoardedWindows*size {
 		s.inventory.shed(size, &s.returns.unseen)
 		s.wakeWriterIfDue()
 	}
 	return s.releases()
+}
+
+func (s *Subscription) isStalled() bool { return s.quietReviews >= stalledReviews }
+
+// giveBackIfStalled keeps a handler that hangs from holding up, by their leases, the messages that wait behind it.
+func (s *Subscription) giveBackIfStalled() {
+	for s.isStalled() && s.inventory.buffered > 0 {
+		s.giveBack(setback{kind: unseen}, s.inventory.take(math.MaxInt)...)
+	}
 }
 
 // farewell writes the last acks and gives back everything else.

@@ -133,6 +133,7 @@ func (s *Subscription) receive(response *siltv1.ReceiveStreamResponse) error {
 		s.inventory.add(arrived)
 		s.credit.messages -= count
 		s.credit.bytes -= len(response.GetPacked())
+		s.giveBackIfStalled()
 		s.passOnArrival()
 	}
 	s.confirm(response.GetConfirmed())

@@ -28,7 +28,7 @@ func EncodeReceipt(r *siltv1.Range, offset uint64) string {
 func DecodeReceipt(receipt string) (*siltv1.Range, error) {
 	raw, err := base64.RawURLEncoding.DecodeString(swapLead(receipt, ".", "-"))
 	if err != nil || len(raw) != receiptBytes || le.Uint32(raw[26:]) != crc32.ChecksumIEEE(raw[:26]) {
-		return nil, refusal.Invalid.Errorf("%.64q is not a receipt; pass the receipt of a received message unchanged", receipt)
+		return nil, refusal.Invalid.Errorf("%.64q is not a receipt or a transaction id; pass it unchanged", receipt)
 	}
 	return &siltv1.Range{GroupId: le.Uint64(raw), LeaseId: le.Uint64(raw[8:]), Offset: le.Uint64(raw[16:]), Queue: uint32(le.Uint16(raw[24:])), Count: 1}, nil
 }

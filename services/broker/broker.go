@@ -45,7 +45,7 @@ type Broker struct {
 	members int
 	// watching says that the shard is advanced at every commit.
 	watching bool
-	scans    scanners
+	scans    scanQueue
 	// idle has the groups to delete.
 	idle  map[uint64]bool
 	parts []journal.Part
@@ -70,7 +70,7 @@ type Broker struct {
 func Open(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{
 		config: config, started: time.Now(), readers: map[uint64]chan struct{}{},
-		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {}, idle: map[uint64]bool{},
+		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {}, idle: map[uint64]bool{}, scans: scanQueue{byTopic: map[uint64]*topicScans{}},
 		wantWatching: bell.New(), wantUpkeep: bell.New(), wantReaping: bell.New(), wantBurial: bell.New(), wantFiring: bell.New(), wantRefiling: bell.New(),
 	}
 	var err error
@@ -95,11 +95,7 @@ func (b *Broker) Start() {
 	b.workers.Go(func() { b.moveTimers(ctx, false, b.wantRefiling) })
 	b.enter()
 	defer b.leave()
-	b.scans.start = func() {
-		if ctx.Err() == nil {
-			b.workers.Go(func() { b.runScans(ctx) })
-		}
-	}
+	b.scans.start = func(t *topicScans, scan *shard.Scan) { b.workers.Go(func() { b.runScan(ctx, t, scan) }) }
 }
 
 // Journal gives the shard's journal, to watch its health.
@@ -107,6 +103,9 @@ func (b *Broker) Journal() *journal.Journal { return b.journal }
 
 // Close stops the broker, once nothing else calls it. Release is as for the journal.
 func (b *Broker) Close(ctx context.Context, release bool) error {
+	b.journal.Lock()
+	b.scans.start = nil
+	b.journal.Unlock()
 	b.stop()
 	b.workers.Wait()
 	b.timer.Stop()

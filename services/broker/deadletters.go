@@ -11,19 +11,32 @@ import (
 	"github.com/siltmq/silt/services/internal/cluster"
 )
 
+// maxBurials lets some groups wait for the bucket, or to try again, without holding up the dead letters of the others.
+const maxBurials = 16
+
 // buryDoomed moves the messages that groups have given up to their dead-letter topics.
 func (b *Broker) buryDoomed(ctx context.Context) {
-	for running := true; running; {
-		burial := b.enter().NextBurial()
-		if b.leave(); burial == nil {
-			running = await(ctx, b.wantBurial, 0)
-		} else if err := b.bury(ctx, burial); err != nil && ctx.Err() == nil {
-			b.config.Journal.Logger.Warn("dead letters could not be moved, and will be tried again",
-				"topic", burial.Topic.GetName(), "group", burial.Group.GetName(), "error", err)
-			running = await(ctx, nil, retryPause)
-		} else {
-			running = ctx.Err() == nil
+	busy := map[uint64]bool{} // the journal's lock guards it
+	for running := true; running; running = await(ctx, b.wantBurial, 0) {
+		for s := b.enter(); len(busy) < maxBurials; {
+			burial := s.NextBurial(busy)
+			if burial == nil {
+				break
+			}
+			busy[burial.GroupID] = true
+			b.workers.Go(func() {
+				if err := b.bury(ctx, burial); err != nil && ctx.Err() == nil {
+					b.config.Journal.Logger.Warn("dead letters could not be moved, and will be tried again",
+						"topic", burial.Topic.GetName(), "group", burial.Group.GetName(), "error", err)
+					await(ctx, nil, retryPause)
+				}
+				b.journal.Lock()
+				defer b.journal.Unlock()
+				delete(busy, burial.GroupID)
+				b.wantBurial.Ring()
+			})
 		}
+		b.leave()
 	}
 }
 

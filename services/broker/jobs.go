@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/siltmq/silt/pkg/batch"
@@ -14,10 +13,10 @@ import (
 const (
 	// jobBytes is about the most that one job of the shard's reads.
 	jobBytes = 2 << 20
-	// maxScanners lets some groups wait for the bucket without holding up the others.
-	maxScanners = 32
-	// longestTimerSleep is how soon a step of the wall clock is noticed while there are timers.
-	longestTimerSleep = time.Second
+	// So many scans are under way at once, leaving out those that have stalled, as on a slow bucket.
+	// With a limit for each topic too, cold topics do not hold up hot ones.
+	maxScans, maxScansOfTopic = 8, 4
+	stalledAfter              = 50 * time.Millisecond
 )
 
 // await waits for a bell or, unless it is zero, for a time to pass. It reports whether ctx has not ended.
@@ -34,38 +33,68 @@ func await(ctx context.Context, wake bell.Bell, most time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// scanners queues the shard's scans, of which a cursor has one at a time. The journal's lock guards it.
-type scanners struct {
-	waiting []*shard.Scan
-	// Of the goroutines running, busy are reading.
-	running, busy int
+// scanQueue holds the shard's scans, of which a cursor has one at a time. The journal's lock guards it.
+type scanQueue struct {
+	byTopic map[uint64]*topicScans
+	// turns has the topics that can start another.
+	turns  []*topicScans
+	active int
 	// start is nil until the broker has started.
-	start func()
+	start func(*topicScans, *shard.Scan)
 }
 
-func (p *scanners) add(scans []*shard.Scan) {
-	p.waiting = append(p.waiting, scans...)
-	for p.start != nil && p.running < min(maxScanners, len(p.waiting)+p.busy) {
-		p.running++
-		p.start()
+type topicScans struct {
+	id      uint64
+	waiting []*shard.Scan
+	running int
+	listed  bool
+}
+
+// add also starts whatever can be.
+func (q *scanQueue) add(scans []*shard.Scan) {
+	for _, scan := range scans {
+		id := shard.TopicOf(scan.Queue)
+		if q.byTopic[id] == nil {
+			q.byTopic[id] = &topicScans{id: id}
+		}
+		t := q.byTopic[id]
+		t.waiting = append(t.waiting, scan)
+		q.review(t)
+	}
+	for q.start != nil && q.active < maxScans && len(q.turns) > 0 {
+		t := q.turns[0]
+		scan := t.waiting[0]
+		q.turns, t.waiting, t.listed = q.turns[1:], t.waiting[1:], false
+		q.active++
+		t.running++
+		q.review(t)
+		q.start(t, scan)
 	}
 }
 
-func (b *Broker) runScans(ctx context.Context) {
-	p := &b.scans
-	b.enter()
-	for len(p.waiting) > 0 && ctx.Err() == nil {
-		scan := p.waiting[0]
-		p.waiting[0], p.waiting = nil, p.waiting[1:]
-		p.busy++
-		b.leave()
-		next, err := b.scan(ctx, scan)
-		b.enter().Scanned(scan, next, err)
-		p.busy--
-		b.carryOut()
+func (q *scanQueue) review(t *topicScans) {
+	if len(t.waiting) == 0 && t.running == 0 {
+		delete(q.byTopic, t.id)
+	} else if len(t.waiting) > 0 && t.running < maxScansOfTopic && !t.listed {
+		q.turns, t.listed = append(q.turns, t), true
 	}
-	p.running--
-	b.leave()
+}
+
+func (b *Broker) runScan(ctx context.Context, t *topicScans, scan *shard.Scan) {
+	q := &b.scans
+	stall := time.AfterFunc(stalledAfter, func() {
+		b.journal.Lock()
+		defer b.journal.Unlock()
+		q.active--
+		q.add(nil)
+	})
+	next, err := b.scan(ctx, scan)
+	b.enter().Scanned(scan, next, err)
+	defer b.leave()
+	if t.running--; stall.Stop() {
+		q.active--
+	}
+	q.review(t)
 }
 
 func (b *Broker) scan(ctx context.Context, scan *shard.Scan) (next uint64, err error) {
@@ -81,47 +110,4 @@ func (b *Broker) scanAll(ctx context.Context, bounds shard.Bounds, probe journal
 		r.From, err = b.journal.Scan(ctx, r, jobBytes, visit)
 	}
 	return err
-}
-
-// moveTimers fires timer slots, or refiles them. The two run apart, so that a long refile makes no timer late.
-func (b *Broker) moveTimers(ctx context.Context, fire bool, wake bell.Bell) {
-	var last *shard.Move
-	for {
-		move, at := b.enter().NextMove(fire, last)
-		b.leave()
-		var running bool
-		switch last = move; {
-		case move == nil && at == math.MaxInt64:
-			running = await(ctx, wake, 0)
-		case move == nil:
-			running = await(ctx, wake, min(max(time.Duration(at-b.clock().Wall), 1), longestTimerSleep))
-		case b.moveSlot(ctx, move) != nil: // the journal has logged why
-			last, running = nil, await(ctx, nil, retryPause)
-		default:
-			running = ctx.Err() == nil
-		}
-		if !running {
-			return
-		}
-	}
-}
-
-func (b *Broker) moveSlot(ctx context.Context, move *shard.Move) error {
-	if move.Recalls != nil {
-		if err := b.scanAll(ctx, *move.Recalls, journal.Probe{}, move.VisitRecalls); err != nil {
-			return err
-		}
-	}
-	if err := b.journal.Admit(ctx); err != nil {
-		return err
-	}
-	r := journal.Range{Queue: move.Queue, From: move.Start.Offset, To: move.End.Offset, Horizon: move.End.Offset}
-	if _, err := b.journal.Scan(ctx, r, jobBytes, move.Visit); err != nil {
-		return err
-	}
-	move.Seal()
-	if _, err := b.decide(func(s *shard.Shard) (shard.Step, error) { return s.Moved(move), nil }); err != nil {
-		return err
-	}
-	return b.journal.Write() // nobody is waiting for this record, but its messages are not seen until it is durable
 }

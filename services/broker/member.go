@@ -24,6 +24,8 @@ const (
 	grantBytes = 4 << 20
 	// longestSearch is how long a poll outstays its wait while its group is looking through messages for it.
 	longestSearch = 5 * time.Second
+	// pollGap is how long after a poll its consumer still counts as a member.
+	pollGap = time.Second
 )
 
 var errLeft = refusal.Unavailable.Errorf("the consumer has left its group")
@@ -57,9 +59,13 @@ func (b *Broker) Join(ctx context.Context, join cluster.Join) (cluster.Member, e
 	if !errors.Is(err, shard.ErrUnsuited) {
 		return m, err
 	}
+	polled := b.isBeingPolled(ctx, join.GroupID)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	b.regrouping.Lock()
 	defer b.regrouping.Unlock()
-	if m, err = b.join(join.GroupID, terms); !errors.Is(err, shard.ErrUnsuited) {
+	if m, err = b.join(join.GroupID, terms); polled || !errors.Is(err, shard.ErrUnsuited) {
 		return m, err
 	}
 	settings := &siltv1.GroupSettings{Filter: join.Filter}
@@ -70,6 +76,17 @@ func (b *Broker) Join(ctx context.Context, join cluster.Join) (cluster.Member, e
 		return nil, err
 	}
 	return b.join(join.GroupID, terms)
+}
+
+// isBeingPolled waits to see whether a consumer that was between two polls comes back. A new filter would settle the messages that it wants.
+func (b *Broker) isBeingPolled(ctx context.Context, groupID uint64) bool {
+	polledAt := func() int64 {
+		defer b.leave()
+		return b.enter().PolledAt(groupID)
+	}
+	last := polledAt()
+	left := pollGap - time.Duration(b.clock().Steady-last)
+	return last != 0 && left > 0 && await(ctx, nil, left) && polledAt() != last
 }
 
 func (b *Broker) join(groupID uint64, terms shard.Terms) (cluster.Member, error) {

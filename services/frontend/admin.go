@@ -130,7 +130,7 @@ func (f *Frontend) GetGroup(ctx context.Context, request *siltv1.GetGroupRequest
 func (f *Frontend) UpdateGroup(ctx context.Context, request *siltv1.UpdateGroupRequest) (*siltv1.UpdateGroupResponse, error) {
 	named, err := f.findNamedGroup(request, request.GetName())
 	if err == nil {
-		err = f.checkAgainstMembers(ctx, named.group, request.GetSettings())
+		err = cmp.Or(f.checkAgainstMembers(ctx, named.group, request.GetSettings()), f.checkAgainstDeadLetters(ctx, request, named))
 	}
 	if err == nil {
 		named.group, err = f.Meta.UpdateGroup(ctx, named.group.GetId(), request.GetSettings())
@@ -160,6 +160,9 @@ func (f *Frontend) checkAgainstMembers(ctx context.Context, group *catalog.Group
 // DeleteGroup implements silt.v1.AdminService.
 func (f *Frontend) DeleteGroup(ctx context.Context, request *siltv1.DeleteGroupRequest) (*siltv1.DeleteGroupResponse, error) {
 	named, err := f.findNamedGroup(request, request.GetName())
+	if err == nil {
+		err = f.checkKeepsNoDeadLetters(ctx, named.group)
+	}
 	if err == nil {
 		err = f.Meta.Delete(ctx, &clusterv1.Tombstone{Entry: &clusterv1.Tombstone_GroupId{GroupId: named.group.GetId()}})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 	"github.com/siltmq/silt/services/internal/catalog"
 	"github.com/siltmq/silt/services/internal/cluster"
@@ -92,6 +93,34 @@ func (d *deadLetters) walk(ctx context.Context, from *siltv1.Place, visit func(*
 		}
 	}
 	return nil
+}
+
+// checkAgainstDeadLetters refuses to change a group's dead-letter topic while that would hide some from its listing.
+func (f *Frontend) checkAgainstDeadLetters(ctx context.Context, request *siltv1.UpdateGroupRequest, named namedGroup) error {
+	settings, current := request.GetSettings(), catalog.DeadLetterTopic(named.topic, named.group)
+	if settings == nil || settings.DeadLetterTopic == nil ||
+		catalog.DeadLetterTopic(named.topic, &catalog.Group{Name: named.group.GetName(), DeadLetterTopic: settings.GetDeadLetterTopic()}) == current {
+		return nil
+	}
+	letters, err := f.findDeadLetters(ctx, request, named.group.GetName())
+	if err != nil {
+		return err
+	}
+	return letters.walk(ctx, nil, func(*siltv1.StoredMessage) error {
+		return refusal.Conflict.Errorf("group %q has dead letters in %q; redrive or purge them first", named.group.GetName(), current)
+	})
+}
+
+// checkKeepsNoDeadLetters refuses a group that is all that keeps dead letters from retention.
+func (f *Frontend) checkKeepsNoDeadLetters(ctx context.Context, group *catalog.Group) error {
+	if group.GetName() != catalog.DeadLetterGroup {
+		return nil
+	}
+	var described siltv1.Group
+	if err := f.Shard.DescribeGroup(ctx, group.GetId(), &described, 0); err != nil || described.GetLag() == 0 {
+		return err
+	}
+	return refusal.Conflict.Errorf("group %q keeps %d dead letters; redrive or purge them first, or delete the topic", group.GetName(), described.GetLag())
 }
 
 // ListDeadLetters implements silt.v1.AdminService.

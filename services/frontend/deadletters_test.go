@@ -170,3 +170,17 @@ func TestStuckKeysAreListedAndSettledByReceipt(t *testing.T) {
 	require.Equal(t, "c2", bodies(a.await("g")))
 	require.Empty(t, call(t, a.ListStuck, `{"topic":"t","group":"g"}`).GetStuck())
 }
+
+func TestDeadLettersCannotBeHiddenOrDeletedInPassing(t *testing.T) {
+	a := startJSON(t)
+	a.send("t", 0, 1)
+	a.reject("g", a.take("g"), 1)
+	const move = `{"topic":"t","name":"g","settings":{"deadLetterTopic":"elsewhere"}}`
+	refused(t, refusal.Conflict, "has dead letters", a.UpdateGroup, move)
+	refused(t, refusal.Conflict, "keeps 1 dead letters", a.DeleteGroup, `{"topic":"t.g.dlq","name":"dead-letters"}`)
+	require.Len(t, a.deadLetters("g"), 1)
+
+	call(t, a.PurgeDeadLetters, `{"topic":"t","group":"g","all":true}`)
+	call(t, a.UpdateGroup, move)
+	call(t, a.DeleteGroup, `{"topic":"t.g.dlq","name":"dead-letters"}`)
+}

@@ -17,28 +17,31 @@ const holdsPerBurial = 1024
 // Burial is a load of doomed messages, and the group that has given them up.
 type Burial struct {
 	Load
+	GroupID uint64
+	// These are nil until the group is configured.
 	Topic *catalog.Topic
 	Group *catalog.Group
 }
 
-// NextBurial gives messages to move to their dead-letter topic, or nil. Groups take turns, so that one that fails holds up no other.
-func (s *Shard) NextBurial() *Burial {
-	if s.doomed.Len() == 0 {
+// NextBurial gives messages to move to their dead-letter topic, of a group whose id is not in busy, or nil. Groups take turns.
+func (s *Shard) NextBurial(busy map[uint64]bool) *Burial {
+	var c *cursor
+	var holds []*hold
+	for element := s.doomed.Front(); element != nil && len(holds) < holdsPerBurial; element = element.Next() {
+		if h, _ := element.Value.(*hold); h.cursor == c || c == nil && !busy[h.cursor.group.id] {
+			c, holds = h.cursor, append(holds, h)
+		}
+	}
+	if c == nil {
 		return nil
 	}
-	first, _ := s.doomed.Front().Value.(*hold)
-	c := first.cursor
 	var doomed []run
-	for range min(s.doomed.Len(), holdsPerBurial) {
-		h, _ := s.doomed.Front().Value.(*hold)
-		if h.cursor != c {
-			break
-		}
+	for _, h := range holds {
 		s.doomed.MoveToBack(h.element)
 		doomed = append(doomed, c.unsettled(h.first, h.end, holdsPerBurial, h.has)...)
 	}
 	slices.SortFunc(doomed, byOffset)
-	burial := &Burial{Load: Load{Queue: c.queue.id, cursor: c}, Topic: c.group.topic.entry, Group: c.group.entry}
+	burial := &Burial{Load: c.newLoad(), GroupID: c.group.id, Topic: c.group.topic.entry, Group: c.group.entry}
 	for _, r := range doomed {
 		burial.add(r)
 	}

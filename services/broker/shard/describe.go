@@ -34,11 +34,11 @@ func (s *Shard) Describe(groupID uint64, described *siltv1.Group) (pins []Pin, e
 				described.Retrying += r.count()
 			}
 		}
-		floor := c.ackedBelow()
-		if !c.isRedrive() {
-			described.AckedBelow = append(described.AckedBelow, floor)
+		if c.isRedrive() {
+			continue
 		}
-		if floor < c.queue.durable.Offset {
+		floor := c.ackedBelow()
+		if described.AckedBelow = append(described.AckedBelow, floor); floor < c.queue.durable.Offset {
 			pins = append(pins, Pin{Bounds: c.queue.bounds(), From: floor})
 		}
 	}

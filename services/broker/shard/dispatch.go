@@ -61,7 +61,7 @@ func (s *Shard) share(g *group) {
 			break
 		}
 		// A priority that has more to look at comes before what is ready below it.
-		if s.shareTier(g, tier); tier[0].queue.priority() > 0 && tier[0].mayFindMore() {
+		if s.shareTier(g, tier); tier[0].queue.priority() > 0 && tier[0].mayFindMore() && g.room() > 0 {
 			break
 		}
 	}
@@ -129,7 +129,7 @@ func (s *Shard) lease(m *Member, c *cursor, r run, ordered bool) {
 	leased := terms{leaseID: s.lastLeaseID, length: int64(m.Lease), session: m.Session, ordered: ordered, alone: m.holding+r.count() == 1}
 	if m.lastLeaseID = leased.leaseID; m.Session {
 		leased.member = m
-	} else if m.holding += r.count(); len(m.Grants) == 1 {
+	} else if leased.poller, m.holding = m, m.holding+r.count(); len(m.Grants) == 1 {
 		first, _ := s.cursor(c.group.id, m.Grants[0].GetRange().GetQueue()).held.at(m.Grants[0].GetRange().GetOffset())
 		if first.state.hold != nil {
 			first.state.hold.alone = false

@@ -2,10 +2,12 @@ package shard
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"time"
 
+	"github.com/siltmq/silt/pkg/refusal"
 	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
@@ -94,7 +96,7 @@ func (s *Shard) dropOverflow(g *group) {
 		waiting += counted
 	}
 	// What a member is about to be given does not count as waiting.
-	if waiting > allowed && !g.entry.GetPaused() && slices.ContainsFunc(g.cursors, (*cursor).mayFindMore) {
+	if waiting > allowed && !g.entry.GetPaused() && slices.ContainsFunc(g.cursors, (*cursor).mayFindMore) && g.room() > 0 {
 		for m := range g.hungry.all() {
 			allowed += m.want
 		}
@@ -144,17 +146,36 @@ func (t *topic) vacancies() uint64 {
 	if limit == 0 || t.entry.GetDropOldest() {
 		return math.MaxUint64
 	}
-	var longest uint64
+	length, _ := t.length()
+	return limit - min(length, limit)
+}
+
+// length gives the most messages that wait for a group, and that group; or with no group, how many are kept.
+func (t *topic) length() (longest uint64, of *group) {
 	for i := 0; len(t.groups) == 0 && i < len(t.queues); i++ {
 		longest += t.queues[i].end.Offset - t.queues[i].start.Offset
 	}
 	for _, g := range t.groups {
+		if g.entry.GetIdleExpiry() > 0 && g.members.len() == 0 {
+			continue // a broadcast consumer that has gone must not stop the producers
+		}
 		var length uint64
 		for _, c := range g.cursors {
 			counted, uncounted := c.waiting()
 			length += counted + uncounted + c.queue.end.Offset - max(c.queue.durable.Offset, c.next)
 		}
-		longest = max(longest, length)
+		if length > longest {
+			longest, of = length, g
+		}
 	}
-	return limit - min(longest, limit)
+	return longest, of
+}
+
+func (t *topic) errFull() error {
+	length, g := t.length()
+	holder := "it keeps"
+	if g != nil {
+		holder = fmt.Sprintf("group %q has yet to get", g.entry.GetName())
+	}
+	return refusal.TopicFull.Errorf("topic %q has no room within its length limit of %d, as %s %d; nothing was stored", t.entry.GetName(), t.entry.GetMaxLength(), holder, length)
 }

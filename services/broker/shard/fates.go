@@ -15,6 +15,25 @@ const maxFates = 1 << 14
 type history struct {
 	fates spans[siltv1.Fate_State]
 	from  uint64
+	// late has the latest decisions on half messages that stayed open until from had passed them.
+	late spans[siltv1.Fate_State]
+}
+
+// count says how many settled messages of [first, end) had a fate, and whether that is known of them all.
+func (h *history) count(fate siltv1.Fate_State, first, end uint64) (count uint64, known bool) {
+	if h == nil {
+		return 0, true
+	}
+	forgotten := max(min(end, h.from), first) - first
+	for _, noted := range h.fates.overlapping(h.late.overlapping(nil, first, end), first, end) {
+		if noted = noted.within(first, end); noted.first < h.from {
+			forgotten -= noted.within(0, h.from).count()
+		}
+		if noted.state == fate {
+			count += noted.count()
+		}
+	}
+	return count, forgotten == 0
 }
 
 func (c *cursor) past() *history {
@@ -25,7 +44,14 @@ func (c *cursor) past() *history {
 }
 
 func (c *cursor) noteFate(first, end uint64, fate siltv1.Fate_State) {
-	if fate == 0 {
+	if h := c.history; h != nil && first < h.from && c.group.isChecks() {
+		if oldest, _ := h.late.min(); h.late.len() >= maxFates {
+			h.late.cut(nil, 0, oldest.end, nil)
+		}
+		h.late.set(span[siltv1.Fate_State]{first: first, end: min(end, h.from), state: fate})
+		first = h.from
+	}
+	if fate == 0 || first >= end {
 		return
 	}
 	h := c.past()

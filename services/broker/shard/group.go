@@ -27,13 +27,16 @@ type group struct {
 	turn int
 	// voidBelow is the first lease id after the last seek.
 	voidBelow uint64
-	idleSince int64
+	// idleSince is when its last member left, and polledAt when a poll last did, or gave a message back.
+	idleSince, polledAt int64
 
 	stirred bool
 	// expired says that it has been idle for too long, and takes no more members.
 	expired bool
 	// overflowing says that it is over the length limit, but has to look at messages before it can drop them.
 	overflowing bool
+	// inTheWay says that it may be keeping from retention messages that do not pass its filter.
+	inTheWay bool
 	// searching says that it is looking for messages to deliver.
 	searching bool
 
@@ -83,7 +86,7 @@ func (s *Shard) ConfigureGroup(entry *catalog.Group) error {
 	}
 	for m := range g.members.all() {
 		if !g.suits(m.Terms) {
-			s.evict(m, refusal.Conflict.Errorf("the group has been changed: it now %s", g.selection()))
+			s.evict(m, refusal.Conflict.Errorf("the group has been changed: %s", g.mismatch(m.Terms)))
 		}
 	}
 	s.stir(g)

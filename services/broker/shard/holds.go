@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"container/list"
 
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
@@ -15,8 +16,9 @@ type terms struct {
 	// until is on the wall clock, for a restart.
 	until int64
 	// session leases end with their member, which is nil after a restart.
-	member  *Member
-	session bool
+	// Of any other lease, the member is its poller.
+	member, poller *Member
+	session        bool
 	// ordered leases block their keys. An alone lease was all that its member had.
 	ordered, alone bool
 
@@ -49,6 +51,8 @@ func (s *Shard) cutHeld(dst []run, c *cursor, first, end uint64, match func(stat
 		c.countHeld(part, -1)
 		if h.member != nil {
 			h.member.lose(h, part.count())
+		} else if h.leaseID != 0 && !h.session {
+			c.group.polledAt = s.now.Steady
 		}
 		if h.remaining -= part.count(); h.remaining > 0 {
 			continue
@@ -155,6 +159,11 @@ func (s *Shard) endHold(h *hold) {
 
 func (s *Shard) expireHolds() {
 	for s.holds.lowest() <= s.now.Steady {
-		s.endHold(s.holds.top())
+		h := s.holds.top()
+		if m := cmp.Or(h.member, h.poller); m != nil && m.Loading && m.awaits(h.leaseID) {
+			s.holds.set(h, s.now.Steady+h.length) // a slow bucket must not use up attempts
+		} else {
+			s.endHold(h)
+		}
 	}
 }

@@ -94,7 +94,7 @@ func (d *driver) doBurial() bool {
 		return false
 	}
 	d.command(func() {
-		burial := d.NextBurial()
+		burial := d.NextBurial(nil)
 		if d.mayBury = burial != nil; burial != nil {
 			d.ensureDeadLetters()
 			require.NoError(d.t, d.takeUnless(d.Bury(burial, d.store.load(&burial.Load, d.jobBytes), deadLetterID)))

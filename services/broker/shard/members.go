@@ -3,6 +3,7 @@ package shard
 import (
 	"cmp"
 	"container/list"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -14,7 +15,7 @@ import (
 )
 
 // ErrUnsuited refuses a member that could join if the group's filter or order were changed first, which no member stands in the way of.
-var ErrUnsuited = refusal.Conflict.Errorf("the group's filter or order is being changed by another consumer")
+var ErrUnsuited = refusal.Conflict.Errorf("another consumer is using the group, with another filter or order; ask for the same, stop it first, or use another group")
 
 // Terms are what a member asks of its group.
 type Terms struct {
@@ -90,7 +91,12 @@ func (m *Member) trustWith(survived uint64) {
 // lose accounts for messages that leave one of a session's leases.
 func (m *Member) lose(h *hold, count uint64) {
 	m.holding -= count
-	m.disturbed = m.disturbed || len(m.Grants) > 0 && h.leaseID >= m.Grants[0].GetRange().GetLeaseId()
+	m.disturbed = m.disturbed || m.awaits(h.leaseID)
+}
+
+// awaits reports whether one of the member's leases has yet to be sent to it in full.
+func (m *Member) awaits(leaseID uint64) bool {
+	return len(m.Grants) > 0 && leaseID >= m.Grants[0].GetRange().GetLeaseId()
 }
 
 // Sent takes the first messages of the first grant out of the grants, unless they have been returned meanwhile.
@@ -116,11 +122,31 @@ func (g *group) suits(t Terms) bool {
 	return (!t.HasFilter || t.Filter.Equal(g.filter)) && (!t.Ordered || g.entry.GetOrdered())
 }
 
-func (g *group) selection() string {
-	if g.entry.GetOrdered() {
-		return "is ordered, and has " + g.filter.String()
+// mismatch says how the group does not suit the terms.
+func (g *group) mismatch(t Terms) string {
+	if t.HasFilter && !t.Filter.Equal(g.filter) {
+		return fmt.Sprintf("group %q has %s, but the consumer asks for %s", g.entry.GetName(), g.filter, t.Filter)
 	}
-	return "is not ordered, and has " + g.filter.String()
+	return fmt.Sprintf("group %q is not ordered, but the consumer asks for that", g.entry.GetName())
+}
+
+func (g *group) hasLeases() bool {
+	for _, c := range g.cursors {
+		for r := range c.held.from(0) {
+			if r.state.hold.leaseID != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// PolledAt gives the steady time at which a consumer that polls a group was last heard of, or zero.
+func (s *Shard) PolledAt(groupID uint64) int64 {
+	if g := s.groups[groupID]; g != nil {
+		return g.polledAt
+	}
+	return 0
 }
 
 // Join adds a member.
@@ -131,11 +157,13 @@ func (s *Shard) Join(groupID uint64, terms Terms) (*Member, error) {
 		return nil, cluster.ErrNoGroup
 	case g.expired:
 		return nil, refusal.Unavailable.Errorf("the group has been idle for too long and is being deleted; try again")
+	case !g.suits(terms) && g.members.len() == 0 && g.hasLeases():
+		return nil, refusal.Conflict.Errorf("%s, and a group cannot change while messages are leased; settle them first, or use another group", g.mismatch(terms))
 	case !g.suits(terms) && g.members.len() == 0:
 		return nil, ErrUnsuited
 	case !g.suits(terms):
-		return nil, refusal.Conflict.Errorf("the group %s, which cannot change while it has members (now %d); ask for the same, stop them first, or use another group",
-			g.selection(), g.members.len())
+		return nil, refusal.Conflict.Errorf("%s, and a group cannot change while it has members (now %d); ask for the same, stop them first, or use another group",
+			g.mismatch(terms), g.members.len())
 	}
 	m := &Member{Terms: terms, group: g, trust: 1}
 	m.place = g.members.add(m)
@@ -173,7 +201,9 @@ func (s *Shard) Leave(m *Member) {
 	}
 	g := m.group
 	g.members.remove(m.place)
-	g.idleSince, m.group = s.now.Steady, nil
+	if g.idleSince, m.group = s.now.Steady, nil; !m.Session {
+		g.polledAt = s.now.Steady
+	}
 	s.stir(g)
 }
 

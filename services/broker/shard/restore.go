@@ -19,12 +19,19 @@ func (q *queue) restore(state *clusterv1.QueueState) {
 	q.keyedEnd, q.expiringEnd = state.GetKeyedEnd(), state.GetExpiringEnd()
 }
 
+func fateOf(r *clusterv1.Run) span[siltv1.Fate_State] {
+	return span[siltv1.Fate_State]{first: r.GetOffset(), end: r.GetOffset() + r.GetCount(), state: r.GetFate()}
+}
+
 func (c *cursor) restore(state *clusterv1.CursorState) {
 	if c.began = state.GetBegan(); state.GetFatesFrom() > 0 {
 		c.past().from = state.GetFatesFrom()
 	}
 	for _, r := range state.GetFates() {
-		c.past().fates.add(span[siltv1.Fate_State]{first: r.GetOffset(), end: r.GetOffset() + r.GetCount(), state: r.GetFate()})
+		c.past().fates.add(fateOf(r))
+	}
+	for _, r := range state.GetLateFates() {
+		c.past().late.add(fateOf(r))
 	}
 	for _, closed := range state.GetClosed() {
 		c.applyClosed(closed)

@@ -50,6 +50,7 @@ func (s *Shard) Cuts(dst []Cut, entry *clusterv1.Topic) []Cut {
 			due = due || age-maxAge/slackShare > maxAge
 		}
 		if age-entry.GetRetention()/slackShare > entry.GetRetention() {
+			s.hurryFilters(t, i)
 			cut.AckedBelow = t.ackedBelow(i)
 			due = due || cut.AckedBelow > q.start.Offset
 		}
@@ -58,6 +59,17 @@ func (s *Shard) Cuts(dst []Cut, entry *clusterv1.Topic) []Cut {
 		}
 	}
 	return dst
+}
+
+// hurryFilters has groups that have yet to test a queue's oldest messages do so, even with no member.
+// They do not otherwise, so that a consumer that comes back with another filter finds what was sent meanwhile.
+func (s *Shard) hurryFilters(t *topic, queue int) {
+	for _, g := range t.groups {
+		if c := g.cursors[queue]; c.filters() && c.next == c.queue.start.Offset {
+			g.inTheWay = true
+			s.stir(g)
+		}
+	}
 }
 
 func (t *topic) ackedBelow(queue int) uint64 {

@@ -107,7 +107,22 @@ func (s *Shard) Extend(ranges []*siltv1.Range, length time.Duration) (lost uint6
 	})
 }
 
+// checkTotal refuses ranges that name far more messages than a group can hold, as each may cost a look at every one.
+func checkTotal(ranges []*siltv1.Range) error {
+	var total uint64
+	for _, r := range ranges {
+		total += uint64(r.GetCount())
+	}
+	if total > 2*MaxUnacked {
+		return refusal.TooLarge.Errorf("the ranges name %d messages, over the limit of %d in one request", total, 2*MaxUnacked)
+	}
+	return nil
+}
+
 func (s *Shard) changeHeld(ranges []*siltv1.Range, stuckToo bool, change func(*cursor, run)) (lost uint64, err error) {
+	if err := checkTotal(ranges); err != nil {
+		return 0, err
+	}
 	for _, r := range ranges {
 		if _, err := s.cursorOf(r); err != nil {
 			return 0, err

@@ -139,9 +139,9 @@ func (c *cursor) hasUnexamined() bool {
 	return c.examined < c.queue.durable.Offset && !c.isPlain() && !c.awaitsOrder()
 }
 
-// mayFindMore reports whether a scan that is about to start, or under way, could find something to deliver.
+// mayFindMore reports whether a scan that is about to start, or under way, could find something to deliver, if the group has room.
 func (c *cursor) mayFindMore() bool {
-	return c.hasUnexamined() && !c.isFull() && c.group.room() > 0 && (c.sifting == nil || c.sifting.retryAt == 0)
+	return c.hasUnexamined() && !c.isFull() && (c.sifting == nil || c.sifting.retryAt == 0)
 }
 
 // quota gives how many queued messages a closed line fetches up to.
@@ -152,7 +152,7 @@ func (c *cursor) wantsCatchUp(l *line) bool {
 }
 
 func (s *Shard) planScans(g *group) {
-	was := g.searching
+	was, hasRoom := g.searching, g.room() > 0
 	g.searching = false
 	for _, c := range g.cursors {
 		if c.sifting == nil && !c.hasUnexamined() {
@@ -163,7 +163,7 @@ func (s *Shard) planScans(g *group) {
 			s.wakeBy(g, f.retryAt)
 		} else if f.scan == nil {
 			f.failure = nil
-			if f.scan = s.planScan(c); f.scan != nil {
+			if f.scan = s.planScan(c, hasRoom); f.scan != nil {
 				s.effects.Scans = append(s.effects.Scans, f.scan)
 			}
 		}
@@ -172,14 +172,15 @@ func (s *Shard) planScans(g *group) {
 			c.sifting = nil
 		}
 	}
+	g.inTheWay = g.inTheWay && g.searching
 	if was && !g.searching {
 		s.effects.Woken = slices.AppendSeq(s.effects.Woken, g.hungry.all()) // a poll may be waiting only for the search
 	}
 }
 
-func (s *Shard) planScan(c *cursor) *Scan {
+func (s *Shard) planScan(c *cursor, hasRoom bool) *Scan {
 	g, f := c.group, c.sifting
-	wanted := g.members.len() > 0 && !g.entry.GetPaused() || g.overflowing || c.mayExpire()
+	wanted := g.members.len() > 0 && !g.entry.GetPaused() || g.overflowing || g.inTheWay || c.mayExpire()
 	if c.examined < c.next {
 		// What was in hand before is taken in hand again, however full that makes the lines.
 		if f.starved = false; (wanted || c.filters() || f.recounting) && f.lineAt.size < 2*MaxUnacked {
@@ -190,8 +191,8 @@ func (s *Shard) planScan(c *cursor) *Scan {
 	if scan := s.planRecount(c); scan != nil {
 		return scan
 	}
-	s.closeIfStarved(c)
-	forward := wanted && c.hasUnexamined() && !c.isFull() && g.room() > 0
+	s.closeIfStarved(c, hasRoom)
+	forward := wanted && c.hasUnexamined() && !c.isFull() && hasRoom
 	if !forward || !f.caughtUpLast {
 		if from, found := c.catchUpFrom(); found && from < min(c.next, c.queue.keyedEnd) {
 			f.caughtUpLast = true
@@ -211,9 +212,9 @@ func (s *Shard) planScan(c *cursor) *Scan {
 }
 
 // closeIfStarved closes the lines if they keep the group from looking further for members that have nothing to do.
-func (s *Shard) closeIfStarved(c *cursor) {
+func (s *Shard) closeIfStarved(c *cursor, hasRoom bool) {
 	g, f := c.group, c.sifting
-	if g.hungry.len() == 0 || g.entry.GetPaused() || c.wholeQueue || !c.hasUnexamined() || f.open == 0 || g.room() == 0 ||
+	if g.hungry.len() == 0 || g.entry.GetPaused() || c.wholeQueue || !c.hasUnexamined() || f.open == 0 || !hasRoom ||
 		c.examined >= f.starvedAt+uint64(c.ahead()) && f.starved {
 		f.starved = false
 	} else if !f.starved && c.isFull() {

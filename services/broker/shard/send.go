@@ -101,13 +101,9 @@ func (t *topic) destination(controls *batch.Controls, given uint32, pinned bool)
 
 func (s *Shard) checkDue(controls *batch.Controls) error {
 	if controls.Due > s.now.Wall+int64(batch.MaxDelay) {
-		return refusal.Invalid.Errorf("the due time %s is more than 366 days ahead", time.Unix(0, controls.Due).UTC().Format(time.RFC3339))
+		return refusal.Invalid.Errorf("the due time is more than 366 days ahead of the server's clock, which says %s", time.Unix(0, s.now.Wall).UTC().Format(time.RFC3339))
 	}
 	return nil
-}
-
-func (t *topic) errFull() error {
-	return refusal.TopicFull.Errorf("topic %q has no room within its length limit of %d messages, so nothing was stored", t.entry.GetName(), t.entry.GetMaxLength())
 }
 
 // plan finds the duplicates of a batch and how much of it there is room for, and whether it can be stored as it is.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/siltmq/silt/pkg/batch"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
+	siltv1 "github.com/siltmq/silt/proto/silt/v1"
 )
 
 func toBoundary(stamp batch.Stamp) *clusterv1.Boundary {
@@ -137,9 +138,7 @@ func (c *cursor) snapshot() *clusterv1.CursorState {
 	state := &clusterv1.CursorState{Queue: c.queue.number(), Began: c.began}
 	if h := c.history; h != nil {
 		state.FatesFrom = h.from
-		for r := range h.fates.from(0) {
-			state.Fates = append(state.Fates, &clusterv1.Run{Offset: r.first, Count: r.count(), Fate: r.state})
-		}
+		state.Fates, state.LateFates = listFates(&h.fates), listFates(&h.late)
 	}
 	if f := c.sifting; f != nil {
 		state.AckedAhead = packStretches(slices.Collect(f.ackedAhead.from(0)))
@@ -148,4 +147,11 @@ func (c *cursor) snapshot() *clusterv1.CursorState {
 		}
 	}
 	return state
+}
+
+func listFates(fates *spans[siltv1.Fate_State]) (list []*clusterv1.Run) {
+	for r := range fates.from(0) {
+		list = append(list, &clusterv1.Run{Offset: r.first, Count: r.count(), Fate: r.state})
+	}
+	return list
 }

@@ -117,7 +117,7 @@ func (f *slot) newMove() *Move {
 
 // VisitRecalls takes a batch of Recalls.
 func (move *Move) VisitRecalls(b batch.Batch) bool {
-	topicID := topicOf(addressOf(b).queue)
+	topicID := TopicOf(addressOf(b).queue)
 	for m := range messagesOf(b) {
 		move.recalled[recall{topicID: topicID, serial: batch.Serial(m.controls.Serial)}] = true
 	}
@@ -128,7 +128,7 @@ func (move *Move) VisitRecalls(b batch.Batch) bool {
 func (move *Move) Visit(b batch.Batch) bool {
 	stamp, to := b.Stamp(), address{queue: addressOf(b).queue}
 	move.next = batch.Stamp{Offset: b.End(), Time: stamp.Time, Bytes: stamp.Bytes + uint64(len(b))}
-	switch topicID := topicOf(to.queue); {
+	switch topicID := TopicOf(to.queue); {
 	case move.key.level > 0:
 		for m := range messagesOf(b) {
 			to.slot = move.key.below(m.controls.Due)
@@ -165,7 +165,7 @@ func (s *Shard) Moved(move *Move) Step {
 	if from == nil || from.start.Offset != move.Start.Offset || move.next.Offset <= from.start.Offset {
 		return Step{}
 	}
-	batches := slices.DeleteFunc(move.whole, func(b addressed) bool { return s.topics[topicOf(b.queue)] == nil })
+	batches := slices.DeleteFunc(move.whole, func(b addressed) bool { return s.topics[TopicOf(b.queue)] == nil })
 	note := &clusterv1.ShardNote{Drain: &clusterv1.Drain{Queue: from.id, Start: toBoundary(move.next)}}
 	for _, topicID := range slices.Sorted(maps.Keys(move.counts)) {
 		note.TimerCounts = append(note.TimerCounts, &clusterv1.TimerCount{TopicId: topicID, Change: move.counts[topicID]})
@@ -215,4 +215,4 @@ func (s *Shard) RecallSlots(due int64) (all []Bounds) {
 }
 
 // IsFiledFor reports whether a whole batch of a slot is for a topic.
-func IsFiledFor(b batch.Batch, topicID uint64) bool { return topicOf(addressOf(b).queue) == topicID }
+func IsFiledFor(b batch.Batch, topicID uint64) bool { return TopicOf(addressOf(b).queue) == topicID }

@@ -19,7 +19,8 @@ func QueueID(topicID uint64, queue uint32) uint64 { return topicID<<queueBits | 
 // QueueNumber undoes QueueID.
 func QueueNumber(queueID uint64) uint32 { return uint32(queueID & (1<<queueBits - 1)) }
 
-func topicOf(queueID uint64) uint64 { return queueID >> queueBits }
+// TopicOf gives the id of the topic of a queue that is no timer slot.
+func TopicOf(queueID uint64) uint64 { return queueID >> queueBits }
 
 type topic struct {
 	id uint64
@@ -105,7 +106,7 @@ func (s *Shard) queue(id uint64) *queue {
 		if filed := s.wheel.byQueue[id]; filed != nil {
 			return &filed.queue
 		}
-	} else if t := s.topics[topicOf(id)]; t != nil {
+	} else if t := s.topics[TopicOf(id)]; t != nil {
 		if i, found := t.find(QueueNumber(id)); found {
 			return t.queues[i]
 		}
@@ -124,7 +125,7 @@ func (s *Shard) ApplyBatch(queueID uint64, b batch.Batch, position uint64) error
 	q, stamp := s.queue(queueID), b.Stamp()
 	if q == nil && isSlot(queueID) {
 		q = s.wheel.open(queueID, addressOf(b).slot)
-	} else if t := s.topics[topicOf(queueID)]; q == nil && t != nil && QueueNumber(queueID) >= catalog.RedriveQueue {
+	} else if t := s.topics[TopicOf(queueID)]; q == nil && t != nil && QueueNumber(queueID) >= catalog.RedriveQueue {
 		q = t.ensureQueue(QueueNumber(queueID))
 	}
 	if q == nil || stamp.Offset != q.end.Offset {
@@ -193,7 +194,7 @@ func (s *Shard) Queue(queueID uint64) (Bounds, error) {
 	if q := s.queue(queueID); q != nil {
 		return q.bounds(), nil
 	}
-	if s.topics[topicOf(queueID)] != nil {
+	if s.topics[TopicOf(queueID)] != nil {
 		return Bounds{}, refusal.NotFound.Errorf("the topic has no queue %d", QueueNumber(queueID))
 	}
 	return Bounds{}, cluster.ErrNoTopic

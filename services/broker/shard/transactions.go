@@ -53,9 +53,20 @@ type Load struct {
 	Runs [][2]uint64
 
 	cursor *cursor
+	// room is how many more messages it takes.
+	room uint64
 }
 
+// loadMessages bounds the work of one step, which a bound on the bytes read does not: a dead letter may be twenty times its message.
+const loadMessages = 4096
+
+func (c *cursor) newLoad() Load { return Load{Queue: c.queue.id, cursor: c, room: loadMessages} }
+
 func (l *Load) add(r run) {
+	if r.end = min(r.end, r.first+l.room); r.count() == 0 {
+		return
+	}
+	l.room -= r.count()
 	if last := len(l.Runs) - 1; last >= 0 && l.Runs[last][1] == r.first {
 		l.Runs[last][1] = r.end
 	} else {
@@ -80,9 +91,9 @@ func (s *Shard) NextUnsettled(ranges []*siltv1.Range) (*Load, error) {
 	if of == nil {
 		return nil, nil
 	}
-	load := &Load{Queue: of.queue.id, cursor: of}
+	load := new(of.newLoad())
 	for r := range named.from(0) {
-		for _, part := range of.unsettled(r.first, r.end, math.MaxInt, nil) {
+		for _, part := range of.unsettled(r.first, r.end, int(load.room), nil) {
 			load.add(part)
 		}
 	}
@@ -120,7 +131,7 @@ func (s *Shard) CheckHalves(ranges []*siltv1.Range) error {
 			return refusal.Invalid.Errorf("that is the receipt of a delivered message, not a transaction")
 		}
 	}
-	return nil
+	return checkTotal(ranges)
 }
 
 // Commit decides to send the loaded half messages that are still undecided to their topic.
@@ -158,14 +169,9 @@ func (s *Shard) CheckDecided(ranges []*siltv1.Range, commit bool) error {
 		if err != nil {
 			return err
 		}
-		var discarded uint64
-		if h := c.history; h != nil {
-			for _, noted := range h.fates.overlapping(nil, r.GetOffset(), endOf(r)) {
-				discarded += noted.within(r.GetOffset(), endOf(r)).count()
-			}
-			if r.GetOffset() < h.from && discarded < uint64(r.GetCount()) {
-				return refusal.Conflict.Errorf("the transaction was decided so long ago that the server no longer knows how")
-			}
+		discarded, known := c.history.count(rolledBack, r.GetOffset(), endOf(r))
+		if !known {
+			return refusal.Conflict.Errorf("the transaction was decided so long ago that the server no longer knows how")
 		}
 		if commit && discarded > 0 {
 			return refusal.Conflict.Errorf("the transaction has already been rolled back")

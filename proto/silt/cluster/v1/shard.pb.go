@@ -1575,7 +1575,9 @@ type CursorState struct {
 	FatesFrom uint64       `protobuf:"varint,4,opt,name=fates_from,json=fatesFrom,proto3" json:"fates_from,omitempty"`
 	Closed    []*ClosedKey `protobuf:"bytes,5,rep,name=closed,proto3" json:"closed,omitempty"`
 	// Runs, listed as in Sift, that were acked while they may have had a closed key.
-	AckedAhead    []uint64 `protobuf:"varint,6,rep,packed,name=acked_ahead,json=ackedAhead,proto3" json:"acked_ahead,omitempty"`
+	AckedAhead []uint64 `protobuf:"varint,6,rep,packed,name=acked_ahead,json=ackedAhead,proto3" json:"acked_ahead,omitempty"`
+	// Decisions on half messages below fates_from, commits included, that were made since it passed them.
+	LateFates     []*Run `protobuf:"bytes,7,rep,name=late_fates,json=lateFates,proto3" json:"late_fates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1648,6 +1650,13 @@ func (x *CursorState) GetClosed() []*ClosedKey {
 func (x *CursorState) GetAckedAhead() []uint64 {
 	if x != nil {
 		return x.AckedAhead
+	}
+	return nil
+}
+
+func (x *CursorState) GetLateFates() []*Run {
+	if x != nil {
+		return x.LateFates
 	}
 	return nil
 }
@@ -1891,7 +1900,7 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\rsuspect_below\x18\x04 \x03(\x04R\fsuspectBelow\x12\x1d\n" +
 	"\n" +
 	"void_below\x18\x05 \x01(\x06R\tvoidBelow\x126\n" +
-	"\acursors\x18\x06 \x03(\v2\x1c.silt.cluster.v1.CursorStateR\acursors\"\xd9\x01\n" +
+	"\acursors\x18\x06 \x03(\v2\x1c.silt.cluster.v1.CursorStateR\acursors\"\x8e\x02\n" +
 	"\vCursorState\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x14\n" +
 	"\x05began\x18\x02 \x01(\x04R\x05began\x12*\n" +
@@ -1900,7 +1909,9 @@ const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"fates_from\x18\x04 \x01(\x04R\tfatesFrom\x122\n" +
 	"\x06closed\x18\x05 \x03(\v2\x1a.silt.cluster.v1.ClosedKeyR\x06closed\x12\x1f\n" +
 	"\vacked_ahead\x18\x06 \x03(\x04R\n" +
-	"ackedAhead\"\xd1\x01\n" +
+	"ackedAhead\x123\n" +
+	"\n" +
+	"late_fates\x18\a \x03(\v2\x14.silt.cluster.v1.RunR\tlateFates\"\xd1\x01\n" +
 	"\rProducerState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x04R\x05queue\x12#\n" +
@@ -1984,12 +1995,13 @@ var file_silt_cluster_v1_shard_proto_depIdxs = []int32{
 	19, // 30: silt.cluster.v1.GroupState.cursors:type_name -> silt.cluster.v1.CursorState
 	3,  // 31: silt.cluster.v1.CursorState.fates:type_name -> silt.cluster.v1.Run
 	5,  // 32: silt.cluster.v1.CursorState.closed:type_name -> silt.cluster.v1.ClosedKey
-	7,  // 33: silt.cluster.v1.ProducerState.sent:type_name -> silt.cluster.v1.Sent
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	3,  // 33: silt.cluster.v1.CursorState.late_fates:type_name -> silt.cluster.v1.Run
+	7,  // 34: silt.cluster.v1.ProducerState.sent:type_name -> silt.cluster.v1.Sent
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_silt_cluster_v1_shard_proto_init() }
