@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
 
 // A document is a protobuf message as Silt stores it, in the bucket or on disk:
@@ -34,6 +37,26 @@ func documentChecksum(document []byte, message proto.Message) uint32 {
 
 // Encode makes a document.
 func Encode(message proto.Message) ([]byte, error) { return appendDocument(nil, message) }
+
+// largeStateBytes is the size from which a checkpoint's state is worth not copying.
+const largeStateBytes = 1 << 20
+
+// EncodeInParts makes a document whose parts go end to end. The large state of a checkpoint is one of them.
+func EncodeInParts(message proto.Message) ([][]byte, error) {
+	checkpoint, ok := message.(*clusterv1.Checkpoint)
+	if !ok || len(checkpoint.GetState()) < largeStateBytes {
+		document, err := Encode(message)
+		return [][]byte{document}, err
+	}
+	head, err := Encode(&clusterv1.Checkpoint{Segment: checkpoint.GetSegment(), Discards: checkpoint.GetDiscards(), Manifest: checkpoint.GetManifest()})
+	if err != nil {
+		return nil, err
+	}
+	field := checkpoint.ProtoReflect().Descriptor().Fields().ByName("state").Number()
+	head = protowire.AppendVarint(protowire.AppendTag(head, field, protowire.BytesType), uint64(len(checkpoint.GetState())))
+	le.PutUint32(head[8:], crc32.Update(documentChecksum(head, message), castagnoli, checkpoint.GetState()))
+	return [][]byte{head, checkpoint.GetState()}, nil
+}
 
 func appendDocument(dst []byte, message proto.Message) ([]byte, error) {
 	start := len(dst)

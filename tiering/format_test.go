@@ -143,3 +143,13 @@ func FuzzDecodeBlock(f *testing.F) {
 		}
 	})
 }
+
+func TestALargeCheckpointInPartsDecodesWhole(t *testing.T) {
+	checkpoint := &clusterv1.Checkpoint{Segment: 7, State: bytes.Repeat([]byte("state"), largeStateBytes), Discards: []*clusterv1.Discard{{Queue: 3}}}
+	parts, err := EncodeInParts(checkpoint)
+	require.NoError(t, err)
+	require.Len(t, parts, 2)
+	var decoded clusterv1.Checkpoint
+	require.NoError(t, Decode(bytes.Join(parts, nil), &decoded))
+	require.True(t, proto.Equal(checkpoint, &decoded))
+}

@@ -62,14 +62,17 @@ func ReadFile(disk FS, name string) ([]byte, error) {
 	return io.ReadAll(io.NewSectionReader(file, 0, size))
 }
 
-// ReplaceFile durably gives name the content data. After a crash the file has its old content or the new, whole.
-func ReplaceFile(disk FS, name string, data []byte) error {
+// ReplaceFile durably gives name the parts, end to end, as its content. After a crash the file has its old content or the new, whole.
+func ReplaceFile(disk FS, name string, parts ...[]byte) error {
 	temporary := name + ".new"
 	file, err := disk.Create(temporary)
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteAt(data, 0); err == nil {
+	for size := 0; len(parts) > 0 && err == nil; size, parts = size+len(parts[0]), parts[1:] {
+		_, err = file.WriteAt(parts[0], int64(size))
+	}
+	if err == nil {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err != nil {

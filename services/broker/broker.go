@@ -73,6 +73,7 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 		alarm: math.MaxInt64, timer: time.NewTimer(math.MaxInt64), stop: func() {}, idle: map[uint64]bool{}, scans: scanQueue{byTopic: map[uint64]*topicScans{}},
 		wantWatching: bell.New(), wantUpkeep: bell.New(), wantReaping: bell.New(), wantBurial: bell.New(), wantFiring: bell.New(), wantRefiling: bell.New(),
 	}
+	config.Journal.IsFleeting = func(queue uint64) bool { return b.machine.IsFleeting(queue) }
 	var err error
 	if b.journal, err = journal.Open(ctx, config.Journal, &b.machine); err != nil {
 		return nil, err

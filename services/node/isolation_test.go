@@ -3,7 +3,10 @@ package node_test
 import (
 	"context"
 	"crypto/rand"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -132,4 +135,34 @@ func TestRetentionPassesAnAbsentGroupThatWantsNothing(t *testing.T) {
 		return err == nil && described.GetTopic().GetQueues()[0].GetStartOffset() == 2
 	}, patience, tick)
 	s.takeOne(t, "t")
+}
+
+func TestShortDelaysStayOutOfTheBucket(t *testing.T) {
+	t.Parallel()
+	const count, size = 20, 20_000
+	var skew, uploads atomic.Int64
+	store, began := buckettest.NewFaulty(buckettest.NewMemory()), time.Now()
+	store.SetHook(func(request buckettest.Request) buckettest.Fault {
+		if request.Kind == buckettest.Create && strings.Contains(request.Key, "/segments/") {
+			uploads.Add(1)
+		}
+		return buckettest.Fault{}
+	})
+	config := configFor(simfs.New(), store)
+	config.HotBytes, config.Wall = 64*segmentBytes, func() time.Time { return began.Add(time.Duration(skew.Load())) }
+	s := start(t, config)
+	for range count {
+		body := make([]byte, size)
+		rand.Read(body)
+		_, err := s.Send(s.ctx, &siltv1.SendRequest{Topic: "t", Message: &siltv1.Message{Body: body, When: &siltv1.Message_Delay{Delay: durationpb.New(time.Second)}}})
+		require.NoError(t, err)
+	}
+	skew.Store(int64(time.Minute))
+	for range count {
+		s.takeOne(t, "t")
+	}
+	require.Eventually(t, func() bool { return s.status(t).GetPendingBytes() == 0 }, patience, tick)
+	require.NoError(t, s.offload())
+	require.InEpsilon(t, count*size, s.status(t).GetBucketBytes(), 0.1)
+	require.EqualValues(t, 1, uploads.Load(), "the messages fire together, and only that copy is uploaded")
 }

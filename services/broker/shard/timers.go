@@ -216,3 +216,9 @@ func (s *Shard) RecallSlots(due int64) (all []Bounds) {
 
 // IsFiledFor reports whether a whole batch of a slot is for a topic.
 func IsFiledFor(b batch.Batch, topicID uint64) bool { return TopicOf(addressOf(b).queue) == topicID }
+
+// IsFleeting reports whether a queue is a slot that has been moved on, or is of those that soon will be.
+func (s *Shard) IsFleeting(queueID uint64) bool {
+	filed := s.wheel.byQueue[queueID]
+	return isSlot(queueID) && (filed == nil || filed.key.level == 0)
+}

@@ -21,11 +21,11 @@ const (
 )
 
 func saveDocument(config Config, name string, message proto.Message) error {
-	document, err := tiering.Encode(message)
+	parts, err := tiering.EncodeInParts(message)
 	if err != nil {
 		return err
 	}
-	return vfs.ReplaceFile(config.Disk, filepath.Join(config.Dir, name), document)
+	return vfs.ReplaceFile(config.Disk, filepath.Join(config.Dir, name), parts...)
 }
 
 // save makes room if it must, since saving is what lets a full disk be emptied.

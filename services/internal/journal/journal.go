@@ -83,6 +83,8 @@ type Config struct {
 	// MustExist refuses to start a new journal when the bucket has none.
 	MustExist              bool
 	SegmentBytes, HotBytes int64
+	// IsFleeting, if set, reports whether a queue has been discarded or will be within seconds. It is called with the lock held.
+	IsFleeting func(queue uint64) bool
 	// Companions are the other journals of the data directory. An old copy of it may be
 	// behind in only one, and must not take the heads of the rest from the real directory.
 	Companions []Config
@@ -111,8 +113,9 @@ type Journal struct {
 	due   time.Time
 	timer *time.Timer
 	// lull rings while sealed segments wait for a checkpoint. LullFrom is the bytes since the last one when it was set.
-	lull     *time.Timer
-	lullFrom int
+	lull         *time.Timer
+	lullFrom     int
+	awaitingLull bool
 
 	progress   progress
 	reindexing reindexing
@@ -126,6 +129,8 @@ type Journal struct {
 	writer *tiering.Writer
 	// suspect is the last segment whose upload failed.
 	suspect uint64
+	// lingerSince is when offload first put off the next checkpoint, or zero.
+	lingerSince time.Time
 }
 
 type tally struct{ bytes, records, discards int }
@@ -221,6 +226,7 @@ func (j *Journal) snapshot() error {
 	j.due = time.Time{}
 	j.timer.Stop()
 	j.lull.Stop()
+	j.awaitingLull = false
 	j.progress.update(func(s *stage) { s.taken = checkpoint })
 	j.wantKeeping.Ring()
 	return nil

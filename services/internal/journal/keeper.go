@@ -61,7 +61,7 @@ func (j *Journal) sealByAge() (err error) {
 }
 
 func (j *Journal) awaitLull() {
-	j.lullFrom = j.sinceCheckpoint.bytes
+	j.lullFrom, j.awaitingLull = j.sinceCheckpoint.bytes, true
 	j.lull.Reset(shortestLull + time.Duration(j.lastCheckpointBytes)*lullPerByte)
 }
 
@@ -69,7 +69,7 @@ func (j *Journal) awaitLull() {
 func (j *Journal) sealInLull() error {
 	j.Lock()
 	defer j.Unlock()
-	if j.sinceCheckpoint.bytes-j.lullFrom > lullBytes {
+	if j.awaitingLull = false; j.sinceCheckpoint.bytes-j.lullFrom > lullBytes {
 		j.awaitLull()
 	} else if j.sinceCheckpoint.records > 0 && j.progress.get().offloading == nil {
 		return j.checkpoint()

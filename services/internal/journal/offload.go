@@ -39,9 +39,11 @@ func (j *Journal) offload(ctx context.Context) {
 			j.log.Fail(err)
 			return
 		}
-		j.reportOffloading(err)
 		var retry <-chan time.Time
-		if err == nil {
+		if errors.Is(err, errLingering) {
+			err, retry = nil, time.After(lingerPause)
+		}
+		if j.reportOffloading(err); err == nil {
 			pauses.Reset()
 		} else {
 			retry = time.After(pauses.NextBackOff())
@@ -86,7 +88,9 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 	checkpoint := j.progress.get().saved
 	floors := tiering.FloorsOf(checkpoint.GetDiscards())
 	for segment := j.archive.Manifest().GetOffloaded() + 1; segment <= checkpoint.GetSegment(); segment++ {
-		if err := j.uploadUntilOutdated(ctx, checkpoint, segment, floors); err != nil {
+		if err := j.uploadUntilOutdated(ctx, checkpoint, segment, floors); errors.Is(err, errLingering) {
+			return err
+		} else if err != nil {
 			j.suspect = segment
 			return fmt.Errorf("segment %d: %w", segment, err)
 		}
@@ -102,7 +106,7 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 	if err := j.writer.Publish(ctx, checkpoint.GetState()); err != nil {
 		return err
 	}
-	*published = time.Now()
+	*published, j.lingerSince = time.Now(), time.Time{}
 	j.progress.update(func(s *stage) { s.publish(checkpoint) })
 	return nil
 }
@@ -165,6 +169,9 @@ func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Flo
 	if err != nil {
 		return err
 	}
+	if j.lingers(segment, runs, floors) {
+		return errLingering
+	}
 	size := 0
 	for i, run := range runs {
 		first, _ := index.Locate(run.Spans, floors[run.Queue])
@@ -226,6 +233,7 @@ func (j *Journal) Offload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	j.progress.update(func(s *stage) { s.wanted = max(s.wanted, segment) })
 	var giveUp <-chan time.Time
 	for {
 		current := j.progress.get()

@@ -12,6 +12,8 @@ type stage struct {
 	taken, saved *clusterv1.Checkpoint
 	// swept and published are segments: the discards up to the one are applied, and the head covers the other.
 	swept, published uint64
+	// wanted is a segment that somebody waits to see published.
+	wanted uint64
 	// The problems are why the two background goroutines are not getting on.
 	keeping, offloading error
 	// changed is closed once this stage is out of date.
