@@ -46,7 +46,7 @@ func newFixture(t *testing.T, cacheBytes, queues int) *fixture {
 // uploadSegment gives each queue more batches. Some stretches of them compress, and some do not.
 func (f *fixture) uploadSegment(t *testing.T, batches, size int) {
 	noise := rand.NewChaCha8([32]byte{byte(len(f.queues[0]))})
-	require.NoError(t, f.Upload(t.Context(), len(f.queues)*batches*(size+batch.HeaderSize+4), len(f.queues), func(add func(uint64, batch.Batch) error) error {
+	require.NoError(t, f.Upload(t.Context(), len(f.queues)*batches*(size+batch.HeaderSize+4), false, func(add func(uint64, batch.Batch) error) error {
 		for queue := range f.queues {
 			for i := range batches {
 				body := make([]byte, size)

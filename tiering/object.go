@@ -109,12 +109,20 @@ func (w *objectWriter) compress() {
 	w.data = append(w.data[:start], compressed...)
 }
 
+// leastSieved is higher in a crowded object, where every sieve would be one more index entry for a few messages.
+func (w *objectWriter) leastSieved() uint32 {
+	if len(w.footer.GetExtents()) >= crowdedExtents {
+		return leastSievedInCrowd
+	}
+	return leastSieved
+}
+
 func (w *objectWriter) closeExtent() (err error) {
 	if w.closeBlock(); len(w.spans) == 0 {
 		return nil
 	}
 	extent := &clusterv1.Extent{Queue: w.queue, EndOffset: w.spans[len(w.spans)-1].End(), Spans: index.AppendSpans(nil, w.spans)}
-	if sieve, start := w.sieve.finish(w.queue), len(w.data); w.spans[0].Size >= leastSieved {
+	if sieve, start := w.sieve.finish(w.queue), len(w.data); w.spans[0].Size >= w.leastSieved() {
 		w.data, err = appendDocument(w.data, sieve)
 		extent.SievePosition, extent.SieveLength = uint32(start), uint32(len(w.data)-start)
 	}

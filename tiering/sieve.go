@@ -13,8 +13,9 @@ import (
 
 const (
 	// leastSieved is the size below which an extent costs no more to fetch than its sieve would.
-	leastSieved  = 4 << 10
-	maxSieveTags = 64
+	leastSieved                        = 4 << 10
+	crowdedExtents, leastSievedInCrowd = 64, 32 << 10
+	maxSieveTags                       = 64
 
 	// The Bloom filter lets through about one in 1,700 labels that it lacks.
 	bytesPerLabel    = 2

@@ -16,8 +16,6 @@ const (
 	// split, so that memory does not depend on the size of segments.
 	objectBytes     = 32 << 20
 	uploadsInFlight = 2
-	// With more queues, objects are half the size, to leave room for the memory that listing and indexing them takes.
-	manyQueues = 4096
 	// bufferBytes leaves room for a last batch and the footer. Pages that are never touched cost nothing.
 	bufferBytes = 2*objectBytes + batch.LargestMaxBodyBytes
 )
@@ -53,13 +51,14 @@ func (b *objectBuffers) release() (err error) {
 // Source gives a segment's batches to add, queue by queue and in order.
 type Source func(add func(queue uint64, b batch.Batch) error) error
 
-// Upload puts the next segment in the bucket and then in the manifest. Size is the length of its batches, which are of so many queues.
-func (w *Writer) Upload(ctx context.Context, size, queues int, source Source) error {
+// Upload puts the next segment in the bucket and then in the manifest. Size is the length of its batches.
+// If frugal, objects are a quarter of the size, and so is the memory that they take.
+func (w *Writer) Upload(ctx context.Context, size int, frugal bool, source Source) error {
 	manifest := w.draft()
 	manifest.Offloaded++
 	limit := objectBytes
-	if queues > manyQueues {
-		limit /= 2
+	if frugal {
+		limit /= 4
 	}
 	parts := (size + limit - 1) / limit
 	upload := upload{Writer: w, segment: manifest.GetOffloaded(), partBytes: size/max(parts, 1) + 1}

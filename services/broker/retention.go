@@ -14,7 +14,7 @@ import (
 const (
 	// A round of retention comes every retentionPeriod, plus pausePerTopic so that many idle topics cost no CPU to speak of.
 	retentionPeriod = 500 * time.Millisecond
-	pausePerTopic   = 100 * time.Microsecond
+	pausePerTopic   = 300 * time.Microsecond
 	topicsPerLock   = 1024
 	failedTrimPause = 5 * time.Second
 )

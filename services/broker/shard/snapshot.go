@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/siltmq/silt/pkg/batch"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
@@ -19,41 +19,19 @@ func fromBoundary(boundary *clusterv1.Boundary) batch.Stamp {
 	return batch.Stamp{Offset: boundary.GetOffset(), Time: boundary.GetTime(), Bytes: boundary.GetBytes()}
 }
 
-// snapshotter encodes a silt.cluster.v1.ShardSnapshot a piece at a time, since pieces end to end decode as the whole.
-// It reuses what there is one of for every topic, as the whole would take more memory than the shard.
-type snapshotter struct {
-	data []byte
-	err  error
-
-	piece    clusterv1.ShardSnapshot
-	topic    clusterv1.TopicState
-	queues   []*clusterv1.QueueState
-	group    clusterv1.GroupState
-	producer clusterv1.ProducerState
-}
-
-func (w *snapshotter) flush() {
-	p := &w.piece
-	if w.err == nil {
-		w.data, w.err = proto.MarshalOptions{}.MarshalAppend(w.data, p)
-	}
-	*p = clusterv1.ShardSnapshot{Topics: p.Topics[:0], Groups: p.Groups[:0], Holds: p.Holds[:0], Producers: p.Producers[:0]}
-}
-
-// Snapshot encodes everything applied so far, durable or not.
+// Snapshot encodes everything applied so far, durable or not, as a silt.cluster.v1.ShardSnapshot.
+// It goes a piece at a time, as the whole message would take more memory than the shard.
 func (s *Shard) Snapshot() ([]byte, error) {
-	w := &snapshotter{data: make([]byte, 0, s.snapshotBytes+s.snapshotBytes/8)}
-	w.piece = clusterv1.ShardSnapshot{
+	e := &encoder{data: make([]byte, 0, s.snapshotBytes+s.snapshotBytes/16)}
+	e.merge(&clusterv1.ShardSnapshot{
 		Time: s.time, LastLeaseId: s.lastLeaseID, LastSlotQueue: s.wheel.lastID, FiredTo: s.wheel.firedTo, LastPositionBlock: s.positions.last,
-	}
+	})
 	for filed := range s.wheel.all {
-		state := &clusterv1.QueueState{Start: &clusterv1.Boundary{}, End: &clusterv1.Boundary{}}
-		filed.snapshot(state)
-		w.piece.Slots = append(w.piece.Slots, &clusterv1.SlotState{
-			Queue: filed.id, Start: filed.key.start, Level: uint32(filed.key.level), Rank: uint32(filed.key.rank), State: state,
-		})
+		e.merge(&clusterv1.ShardSnapshot{Slots: []*clusterv1.SlotState{{
+			Queue: filed.id, Start: filed.key.start, Level: uint32(filed.key.level), Rank: uint32(filed.key.rank),
+			State: &clusterv1.QueueState{Start: toBoundary(filed.start), End: toBoundary(filed.end)},
+		}}})
 	}
-	w.flush()
 	type entry struct {
 		id    uint64
 		topic *topic
@@ -64,62 +42,65 @@ func (s *Shard) Snapshot() ([]byte, error) {
 	}
 	slices.SortFunc(topics, func(a, b entry) int { return cmp.Compare(a.id, b.id) })
 	for _, next := range topics {
-		t := next.topic
-		w.addTopic(t)
-		for _, g := range t.groups {
-			w.addGroup(g)
+		next.topic.encode(e)
+		for _, g := range next.topic.groups {
+			g.encode(e)
 		}
 	}
 	for p := range s.producers.all {
-		w.producer = clusterv1.ProducerState{
-			Id: p.key.id[:], Queue: p.key.queue, NextSequence: p.next, Time: p.time, Sequences: p.sequences, Offsets: p.offsets, Sent: p.sent,
-		}
-		w.piece.Producers = append(w.piece.Producers, &w.producer)
-		w.flush()
+		p.encode(e)
 	}
 	for record := range s.window.records {
-		w.piece.Remembered = []*clusterv1.Remembered{record}
-		w.flush()
+		e.merge(&clusterv1.ShardSnapshot{Remembered: []*clusterv1.Remembered{record}})
 	}
-	s.snapshotBytes = len(w.data)
-	return w.data, w.err
+	s.snapshotBytes = len(e.data)
+	return e.data, e.err
 }
 
-func (w *snapshotter) addTopic(t *topic) {
-	for len(w.queues) < len(t.queues) {
-		w.queues = append(w.queues, &clusterv1.QueueState{Start: &clusterv1.Boundary{}, End: &clusterv1.Boundary{}})
-	}
-	w.topic = clusterv1.TopicState{Id: t.id, HadGroup: t.hadGroup, Delayed: t.delayed, Queues: w.queues[:len(t.queues)]}
-	if t.parent != nil {
-		w.topic.ParentId = t.parent.id
-	}
+// encode adds a TopicState.
+func (t *topic) encode(e *encoder) {
+	defer e.end(e.begin(3))
+	e.varint(1, t.id)
+	e.varint(2, protowire.EncodeBool(t.hadGroup))
 	for i, q := range t.queues {
-		if q.snapshot(w.queues[i]); q.number() != uint32(i) {
-			w.queues[i].Number = q.number()
+		start := e.begin(3)
+		encodeBoundary(e, 1, q.start)
+		encodeBoundary(e, 2, q.end)
+		if q.number() != uint32(i) {
+			e.varint(3, uint64(q.number()))
 		}
+		e.varint(4, q.keyedEnd)
+		e.varint(5, q.expiringEnd)
+		e.varints(6, q.blocks...)
+		e.end(start)
 	}
-	w.piece.Topics = append(w.piece.Topics, &w.topic)
-	w.flush()
+	if t.parent != nil {
+		e.varint(4, t.parent.id)
+	}
+	e.varint(5, protowire.EncodeZigZag(t.delayed))
 }
 
-// snapshot fills in a state that has its boundaries.
-func (q *queue) snapshot(state *clusterv1.QueueState) {
-	*state.Start = clusterv1.Boundary{Offset: q.start.Offset, Time: q.start.Time, Bytes: q.start.Bytes}
-	*state.End = clusterv1.Boundary{Offset: q.end.Offset, Time: q.end.Time, Bytes: q.end.Bytes}
-	state.Number, state.KeyedEnd, state.ExpiringEnd, state.PositionBlocks = 0, q.keyedEnd, q.expiringEnd, q.blocks
+func encodeBoundary(e *encoder, field protowire.Number, stamp batch.Stamp) {
+	defer e.end(e.begin(field))
+	e.varint(1, stamp.Offset)
+	e.varint(2, uint64(stamp.Time))
+	e.varint(3, stamp.Bytes)
 }
 
-func (w *snapshotter) addGroup(g *group) {
-	state := &w.group
-	*state = clusterv1.GroupState{Id: g.id, TopicId: g.topic.id, VoidBelow: g.voidBelow, Next: state.Next[:0], SuspectBelow: state.SuspectBelow[:0]}
+// encode adds a GroupState, and its holds.
+func (g *group) encode(e *encoder) {
+	start := e.begin(4)
+	e.fixed64(1, g.id)
+	e.varint(2, g.topic.id)
+	e.fixed64(5, g.voidBelow)
 	for _, c := range g.cursors {
-		state.Next, state.SuspectBelow = append(state.Next, c.next), append(state.SuspectBelow, c.suspectBelow)
+		e.varints(3, c.next)
+		e.varints(4, c.suspectBelow)
 		if c.began > 0 || c.history != nil || c.sifting != nil && len(c.sifting.closed) > 0 {
-			state.Cursors = append(state.Cursors, c.snapshot())
+			e.merge(&clusterv1.GroupState{Cursors: []*clusterv1.CursorState{c.snapshot()}})
 		}
 	}
-	w.piece.Groups = append(w.piece.Groups, state)
-	w.flush()
+	e.end(start)
 	for _, c := range g.cursors {
 		for _, set := range c.sets() {
 			for r := range set.from(0) {
@@ -127,10 +108,25 @@ func (w *snapshotter) addGroup(g *group) {
 				if r.state.hold != nil {
 					held = r.state.hold.terms
 				}
-				w.piece.Holds = append(w.piece.Holds, c.record(r, held))
-				w.flush()
+				start := e.begin(5)
+				e.merge(c.record(r, held))
+				e.end(start)
 			}
 		}
+	}
+}
+
+// encode adds a ProducerState.
+func (p *producer) encode(e *encoder) {
+	defer e.end(e.begin(6))
+	e.data = protowire.AppendBytes(protowire.AppendTag(e.data, 1, protowire.BytesType), p.key.id[:])
+	e.varint(2, p.key.queue)
+	e.varint(3, p.next)
+	e.varint(4, uint64(p.time))
+	e.varints(5, p.sequences...)
+	e.varints(6, p.offsets...)
+	if len(p.sent) > 0 {
+		e.merge(&clusterv1.ProducerState{Sent: p.sent})
 	}
 }
 

@@ -198,12 +198,16 @@ func (j *Journal) seal(size int) error {
 	}
 	j.segmentRecords = 0
 	j.wantKeeping.Ring()
-	if j.sinceCheckpoint.bytes < checkpointAfterTimes*j.lastCheckpointBytes &&
-		j.sinceCheckpoint.records < j.lastCheckpointBytes/checkpointBytesToRecord {
+	if !j.isCheckpointDue() {
 		j.awaitLull()
 		return nil
 	}
 	return j.snapshot()
+}
+
+func (j *Journal) isCheckpointDue() bool {
+	size := j.lastCheckpointBytes
+	return j.sinceCheckpoint.bytes >= checkpointAfterTimes*size || j.sinceCheckpoint.records >= size/checkpointBytesToRecord
 }
 
 // snapshot takes the state at the end of the last sealed segment. The active one must be empty.

@@ -11,7 +11,7 @@ import (
 const (
 	// retryPause is the wait after background work has failed.
 	retryPause = time.Second
-	// A lull is a time with next to no appends. It is longer for a larger state, which takes longer to save.
+	// A lull is a time with next to no appends, and not because senders are waiting for the disk. It is longer for a larger state, which takes longer to save.
 	shortestLull = 50 * time.Millisecond
 	lullPerByte  = 10 * time.Nanosecond
 	lullBytes    = 16 << 10
@@ -69,7 +69,7 @@ func (j *Journal) awaitLull() {
 func (j *Journal) sealInLull() error {
 	j.Lock()
 	defer j.Unlock()
-	if j.awaitingLull = false; j.sinceCheckpoint.bytes-j.lullFrom > lullBytes {
+	if j.awaitingLull = false; j.sinceCheckpoint.bytes-j.lullFrom > lullBytes || int64(j.log.Tail()-j.log.Durable()) > lullBytes {
 		j.awaitLull()
 	} else if j.sinceCheckpoint.records > 0 && j.progress.get().offloading == nil {
 		return j.checkpoint()

@@ -22,6 +22,8 @@ const (
 	publishEvery = 2 * time.Second
 	// restAfter is how long offload stays idle before it gives its buffers back.
 	restAfter = 2 * time.Second
+	// Beside a larger state, uploads take less memory and make more requests.
+	largeStateBytes = 4 << 20
 	// patience is how long a caller who waits for offload puts up with its failing.
 	patience = 3 * time.Second
 )
@@ -180,7 +182,10 @@ func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Flo
 			size += int(span.Size)
 		}
 	}
-	err = j.writer.Upload(ctx, size, len(runs), func(add func(uint64, batch.Batch) error) error {
+	j.Lock()
+	frugal := j.lastCheckpointBytes > largeStateBytes
+	j.Unlock()
+	err = j.writer.Upload(ctx, size, frugal, func(add func(uint64, batch.Batch) error) error {
 		if size == 0 {
 			return nil
 		}

@@ -13,6 +13,8 @@ const (
 	quietBytes = 1 << 20
 	// A collection is not worth it until this much has been allocated since the last.
 	worthwhileBytes = 4 << 20
+	// A larger index is not left resident even while the process is busy.
+	busyIndexBytes = 16 << 20
 )
 
 // ReturnWhenIdle checks at every interval until ctx ends, and frees memory once after
@@ -31,19 +33,24 @@ func ReturnWhenIdle(ctx context.Context, interval time.Duration) {
 		if metrics.Read(allocated); watch.shouldFree(allocated[0].Value.Uint64()) {
 			runtime.GC() // what a sync.Pool holds survives one collection
 			debug.FreeOSMemory()
-			pageOutIndex()
+			pageOutIndex(0)
+		} else if !watch.quiet {
+			pageOutIndex(busyIndexBytes)
 		}
 	}
 }
 
 // watcher follows the running total of allocated bytes. Pooled buffers let a busy
 // server allocate little, but every request allocates something.
-type watcher struct{ lastCheck, lastFree uint64 }
+type watcher struct {
+	lastCheck, lastFree uint64
+	quiet               bool
+}
 
 func (w *watcher) shouldFree(allocated uint64) bool {
-	quiet := allocated-w.lastCheck < quietBytes
+	w.quiet = allocated-w.lastCheck < quietBytes
 	w.lastCheck = allocated
-	if !quiet || allocated-w.lastFree < worthwhileBytes {
+	if !w.quiet || allocated-w.lastFree < worthwhileBytes {
 		return false
 	}
 	w.lastFree = allocated

@@ -12,24 +12,36 @@ import (
 const (
 	leastHeadroom = 24 << 20
 	// headroomShare of the live heap is the headroom once that is more.
-	headroomShare = 6
+	headroomShare = 5
+	// slackBytes of free pages may be kept.
+	slackBytes = 12 << 20
 	// smallestHeap is the least that the runtime reckons its percentage of.
 	smallestHeap = 4 << 20
 )
 
-// Pace lets the heap grow by 24 MiB or a sixth between collections, unless GOGC is set.
+// Pace lets the heap grow by 24 MiB or a fifth between collections, unless GOGC or GOMEMLIMIT is set.
 // The default, doubling, collects a small heap constantly and wastes much on a large one.
 func Pace() {
-	if os.Getenv("GOGC") == "" {
-		adjust([]metrics.Sample{{Name: "/gc/heap/live:bytes"}})
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		adjust([]metrics.Sample{
+			{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+			{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+		})
 	}
 }
 
-func adjust(live []metrics.Sample) {
-	metrics.Read(live)
-	debug.SetGCPercent(percentFor(live[0].Value.Uint64()))
+func adjust(samples []metrics.Sample) {
+	metrics.Read(samples)
+	live, besides := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	for _, ofHeap := range samples[2:] {
+		besides -= ofHeap.Value.Uint64()
+	}
+	percent := percentFor(live)
+	debug.SetGCPercent(percent)
+	// The limit is above the heap's goal. It only has the runtime return free pages at once, not over minutes.
+	debug.SetMemoryLimit(int64(live + max(live*uint64(percent)/100, leastHeadroom) + besides + slackBytes))
 	// The next collection finds this unreachable, and so adjusts again.
-	runtime.AddCleanup(new(*int), adjust, live)
+	runtime.AddCleanup(new(*int), adjust, samples)
 }
 
 // Growing lets the heap double between collections until it is ended. It is for a time when most of what is allocated stays.

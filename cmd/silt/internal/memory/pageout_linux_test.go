@@ -20,7 +20,7 @@ func TestPagingOutChangesNoByte(t *testing.T) {
 	require.NoError(t, err)
 	copy(mapped, table)
 
-	pageOutIndex()
+	pageOutIndex(0)
 	require.Equal(t, table, mapped)
 	require.NoError(t, unix.Munmap(mapped))
 }

@@ -2,4 +2,4 @@
 
 package memory
 
-func pageOutIndex() {}
+func pageOutIndex(uintptr) {}
