@@ -198,3 +198,23 @@ func TestAReplayTakesOneGetForEachObjectAndReadsUpToACut(t *testing.T) {
 	require.True(t, IsDamage(f.replay(t.Context(), t, 0, 0, func() { read++ })))
 	require.GreaterOrEqual(t, read, 16)
 }
+
+func TestCrowdedObjectsAreIndexedOnlyAroundWhatIsRead(t *testing.T) {
+	const segments = 16
+	f := newFixture(t, 1<<20, mergeExtents)
+	for range segments {
+		f.uploadSegment(t, 1, 8)
+	}
+	require.Len(t, f.archive.Manifest().GetIndexes(), segments)
+	_, found := f.archive.Find(7, 3)
+	require.False(t, found)
+
+	before := f.gate.Count(buckettest.Get)
+	require.NoError(t, f.archive.IndexAround(t.Context(), 7, 3))
+	require.LessOrEqual(t, f.gate.Count(buckettest.Get)-before, 5)
+	for offset := range uint64(segments) {
+		require.NoError(t, f.archive.IndexAround(t.Context(), 7, offset))
+	}
+	require.Equal(t, segments, f.gate.Count(buckettest.Get)-before, "each is fetched once")
+	require.NoError(t, f.replay(t.Context(), t, 7, 0, func() {}))
+}

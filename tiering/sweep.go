@@ -44,6 +44,9 @@ func (w *Writer) writeIndexObject(ctx context.Context, footers []*clusterv1.Foot
 	if err != nil {
 		return nil, err
 	}
+	if isCrowded(footers) {
+		return summary, nil
+	}
 	return summary, w.archive.indexObject(summary, footers, false)
 }
 

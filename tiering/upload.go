@@ -76,7 +76,10 @@ func (w *Writer) Upload(ctx context.Context, size int, frugal bool, source Sourc
 	if err := w.commit(manifest, len(upload.footers)); err != nil {
 		return err
 	}
-	return errors.Join(w.archive.indexFooters(upload.footers, true), w.mergeFooters(ctx))
+	if !isCrowded(upload.footers) {
+		err = w.archive.indexFooters(upload.footers, true)
+	}
+	return errors.Join(err, w.mergeFooters(ctx))
 }
 
 // upload builds one object while the one before it is sent.

@@ -10,8 +10,11 @@ import (
 	"github.com/siltmq/silt/services/internal/journal"
 )
 
-// longestTimerSleep is how soon a step of the wall clock is noticed while there are timers.
-const longestTimerSleep = time.Second
+const (
+	// longestTimerSleep is how soon a step of the wall clock is noticed while there are timers.
+	longestTimerSleep = time.Second
+	longestRefileRest = 50 * time.Millisecond
+)
 
 // moveTimers fires timer slots, or refiles them. The two run apart, so that a long refile makes no timer late.
 func (b *Broker) moveTimers(ctx context.Context, fire bool, wake bell.Bell) {
@@ -33,6 +36,8 @@ func (b *Broker) moveTimers(ctx context.Context, fire bool, wake bell.Bell) {
 		if failing = err != nil; failing {
 			last = nil
 			await(ctx, nil, retryPause)
+		} else if rest := min(move.Leisure(b.clock().Wall), longestRefileRest); rest >= time.Millisecond {
+			await(ctx, nil, rest) // at full speed, a refile fills the disk's queue and makes the timers that fire late
 		}
 	}
 }

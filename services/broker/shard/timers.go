@@ -159,6 +159,16 @@ func (move *Move) Seal() {
 	move.whole, move.sorter = append(move.whole, move.sorter.finish()...), sorter{}
 }
 
+// Leisure gives how long the driver may rest after a refile, and still be done with the slot in the first third of the time that it has.
+func (move *Move) Leisure(now int64) time.Duration {
+	done, left := move.next.Bytes-move.Start.Bytes, move.End.Bytes-move.next.Bytes
+	if move.key.level == 0 || left == 0 {
+		return 0
+	}
+	spare := move.key.start - widthOf(move.key.level)*2/3 - now
+	return time.Duration(float64(max(spare, 0)) * float64(done) / float64(done+left))
+}
+
 // Moved decides to move on what a sealed move has seen. The messages of topics that are gone end here.
 func (s *Shard) Moved(move *Move) Step {
 	from := s.queue(move.Queue)

@@ -96,8 +96,20 @@ func (j *Journal) machineHas(queue, offset uint64) bool {
 }
 
 func (j *Journal) reindexAndFind(ctx context.Context, queue, offset uint64, all bool) (place, error) {
+	reindexCold := func(ctx context.Context, all bool) error {
+		if !all {
+			// Only the whole pass goes on past a damaged index object.
+			if err := j.archive.IndexAround(ctx, queue, offset); !tiering.IsDamage(err) {
+				return err
+			}
+		}
+		return j.archive.Reindex(ctx, all)
+	}
 	var failure error
-	for _, reindex := range []func(context.Context, bool) error{j.reindexHot, j.archive.Reindex} {
+	for i, reindex := range []func(context.Context, bool) error{j.reindexHot, reindexCold} {
+		if i > 0 && !j.machineHas(queue, offset) {
+			break
+		}
 		failure = errors.Join(failure, reindex(ctx, all))
 		if found, ok := j.find(queue, offset); ok {
 			return found, nil
