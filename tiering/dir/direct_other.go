@@ -2,6 +2,9 @@
 
 package dir
 
-import "os"
+import (
+	"context"
+	"os"
+)
 
-func writeDirect(*os.File, []byte) (int, error) { return 0, nil }
+func writeDirect(context.Context, *os.File, []byte) (int, error) { return 0, nil }

@@ -77,7 +77,7 @@ func (d driver) write(ctx context.Context, key string, data []byte, publish func
 
 	staged := path.Join(stagingDir, rand.Text())
 	defer func() { _ = root.Remove(staged) }() // the next sweep takes what is left
-	if err := stage(root, staged, data); err != nil {
+	if err := stage(ctx, root, staged, data); err != nil {
 		return "", err
 	}
 	err = publish(root, staged)
@@ -93,12 +93,12 @@ func (d driver) write(ctx context.Context, key string, data []byte, publish func
 	return versionOf(data), nil
 }
 
-func stage(root *os.Root, name string, data []byte) error {
+func stage(ctx context.Context, root *os.Root, name string, data []byte) error {
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	written, err := writeDirect(file, data)
+	written, err := writeDirect(ctx, file, data)
 	if err == nil {
 		_, err = file.WriteAt(data[written:], int64(written))
 	}
@@ -137,7 +137,9 @@ func (d driver) Delete(ctx context.Context, keys []string) error {
 		}
 		info, err := root.Lstat(key)
 		if err == nil && !info.IsDir() {
+			began := time.Now()
 			err = root.Remove(key)
+			bucket.SpaceOut(ctx, len(keys), began)
 		}
 		if err != nil && !isAbsent(err) {
 			return err

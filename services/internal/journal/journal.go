@@ -197,6 +197,7 @@ func (j *Journal) seal(size int) error {
 		return err
 	}
 	j.segmentRecords = 0
+	j.progress.update(func(s *stage) { s.sealedAt, s.filling = time.Now(), time.Since(s.sealedAt) })
 	j.wantKeeping.Ring()
 	if !j.isCheckpointDue() {
 		j.awaitLull()

@@ -12,20 +12,35 @@ const (
 	// longestLinger is how long offload puts off a checkpoint for messages that are about to be discarded.
 	longestLinger = 15 * time.Second
 	lingerPause   = 100 * time.Millisecond
+	// slowBytesASecond is the rate of appends below which offload has time to spare.
+	slowBytesASecond = 100 << 20
 )
 
 var errLingering = errors.New("offload is waiting for messages to be discarded")
 
+// isPressed reports whether somebody is waiting for offload, or it is behind by more than the hot budget.
+func (j *Journal) isPressed(current stage) bool {
+	behind := int64(current.saved.GetSegment()-j.archive.Manifest().GetOffloaded()) * j.config.SegmentBytes
+	return current.wanted > current.published || behind > j.config.HotBytes
+}
+
+// isUnhurried reports whether offload may go slowly.
+func (j *Journal) isUnhurried() bool {
+	current := j.progress.get()
+	return !j.isPressed(current) && current.filling.Seconds()*slowBytesASecond > float64(j.config.SegmentBytes) && !j.isNearReserve()
+}
+
+func (j *Journal) isNearReserve() bool {
+	free, err := j.freeBytes(false)
+	return err != nil || free < j.config.ReserveBytes+j.config.HotBytes
+}
+
 // lingers reports whether to put off uploading a segment of which much will be discarded within
 // seconds, as short delays are. That spares the bucket and the disk a copy that nobody would read.
-func (j *Journal) lingers(segment uint64, runs []index.Run, floors tiering.Floors) bool {
+func (j *Journal) lingers(runs []index.Run, floors tiering.Floors) bool {
 	current := j.progress.get()
-	waiting := int64(current.saved.GetSegment()-segment+1) * j.config.SegmentBytes
-	if j.config.IsFleeting == nil || current.wanted > current.published || waiting > j.config.HotBytes ||
+	if j.config.IsFleeting == nil || j.isPressed(current) || j.isNearReserve() ||
 		!j.lingerSince.IsZero() && time.Since(j.lingerSince) > longestLinger {
-		return false
-	}
-	if free, err := j.freeBytes(false); err != nil || free < j.config.ReserveBytes+j.config.HotBytes {
 		return false
 	}
 	j.Lock()

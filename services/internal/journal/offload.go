@@ -15,6 +15,7 @@ import (
 	"github.com/siltmq/silt/pkg/refusal"
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 	"github.com/siltmq/silt/tiering"
+	"github.com/siltmq/silt/tiering/bucket"
 )
 
 const (
@@ -87,6 +88,7 @@ func (j *Journal) offloadOnce(ctx context.Context, published *time.Time) error {
 	if err := j.startWriting(ctx); err != nil {
 		return err
 	}
+	ctx = bucket.WithLeisure(ctx, j.isUnhurried)
 	checkpoint := j.progress.get().saved
 	floors := tiering.FloorsOf(checkpoint.GetDiscards())
 	for segment := j.archive.Manifest().GetOffloaded() + 1; segment <= checkpoint.GetSegment(); segment++ {
@@ -171,7 +173,7 @@ func (j *Journal) upload(ctx context.Context, segment uint64, floors tiering.Flo
 	if err != nil {
 		return err
 	}
-	if j.lingers(segment, runs, floors) {
+	if j.lingers(runs, floors) {
 		return errLingering
 	}
 	size := 0
@@ -224,7 +226,9 @@ func (j *Journal) sweep(ctx context.Context, checkpoint *clusterv1.Checkpoint) e
 	}
 	j.progress.update(func(s *stage) { s.swept = checkpoint.GetSegment() })
 	for _, segment := range swept.Emptied {
+		began := time.Now()
 		err = errors.Join(err, j.retire(segment))
+		bucket.SpaceOut(ctx, len(swept.Emptied), began)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"sync"
+	"time"
 
 	clusterv1 "github.com/siltmq/silt/proto/silt/cluster/v1"
 )
@@ -14,6 +15,9 @@ type stage struct {
 	swept, published uint64
 	// wanted is a segment that somebody waits to see published.
 	wanted uint64
+	// sealedAt is when the last segment was sealed, and filling how long it had taken.
+	sealedAt time.Time
+	filling  time.Duration
 	// The problems are why the two background goroutines are not getting on.
 	keeping, offloading error
 	// changed is closed once this stage is out of date.
