@@ -1759,7 +1759,7 @@ var File_silt_cluster_v1_shard_proto protoreflect.FileDescriptor
 
 const file_silt_cluster_v1_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsilt/cluster/v1/shard.proto\x12\x0fsilt.cluster.v1\x1a\x1dsilt/cluster/v1/catalog.proto\x1a\x13silt/v1/admin.proto\x1a\x15silt/v1/message.proto\x1a\x13silt/v1/queue.proto\"\xf3\x04\n" +
+	"\x1bsilt/cluster/v1/shard.proto\x12\x0fsilt.cluster.v1\x1a\x1dsilt/cluster/v1/catalog.proto\x1a\x13silt/v1/admin.proto\x1a\x15silt/v1/message.proto\"\xf3\x04\n" +
 	"\tShardNote\x12B\n" +
 	"\rdeclare_topic\x18\x01 \x01(\v2\x1d.silt.cluster.v1.DeclareTopicR\fdeclareTopic\x12B\n" +
 	"\rdeclare_group\x18\x02 \x01(\v2\x1d.silt.cluster.v1.DeclareGroupR\fdeclareGroup\x12+\n" +
