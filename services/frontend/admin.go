@@ -130,7 +130,7 @@ func (f *Frontend) GetGroup(ctx context.Context, request *siltv1.GetGroupRequest
 func (f *Frontend) UpdateGroup(ctx context.Context, request *siltv1.UpdateGroupRequest) (*siltv1.UpdateGroupResponse, error) {
 	named, err := f.findNamedGroup(request, request.GetName())
 	if err == nil {
-		err = cmp.Or(f.checkAgainstMembers(ctx, named.group, request.GetSettings()), f.checkAgainstDeadLetters(ctx, request, named))
+		err = cmp.Or(f.checkAgainstMembers(ctx, named, request.GetSettings()), f.checkAgainstDeadLetters(ctx, request, named))
 	}
 	if err == nil {
 		named.group, err = f.Meta.UpdateGroup(ctx, named.group.GetId(), request.GetSettings())
@@ -140,9 +140,9 @@ func (f *Frontend) UpdateGroup(ctx context.Context, request *siltv1.UpdateGroupR
 }
 
 // checkAgainstMembers refuses to change the terms on which a group's members joined.
-func (f *Frontend) checkAgainstMembers(ctx context.Context, group *catalog.Group, settings *siltv1.GroupSettings) error {
-	changed := proto.CloneOf(group)
-	if err := catalog.SetGroupSettings(changed, settings); err != nil {
+func (f *Frontend) checkAgainstMembers(ctx context.Context, named namedGroup, settings *siltv1.GroupSettings) error {
+	group, changed := named.group, proto.CloneOf(named.group)
+	if err := cmp.Or(catalog.SetGroupSettings(changed, settings), catalog.CheckGroup(named.topic, changed)); err != nil {
 		return err
 	}
 	before, errBefore := filter.Parse(group.GetFilterTags(), group.GetFilterSql())
