@@ -60,6 +60,12 @@ func (w *Writer) Upload(ctx context.Context, size int, frugal bool, source Sourc
 	if frugal {
 		limit /= 4
 	}
+	if limit < w.lastLimit {
+		if err := w.Rest(); err != nil { // or the pages that larger objects touched would stay
+			return err
+		}
+	}
+	w.lastLimit = limit
 	parts := (size + limit - 1) / limit
 	upload := upload{Writer: w, segment: manifest.GetOffloaded(), partBytes: size/max(parts, 1) + 1}
 	err := source(func(queue uint64, b batch.Batch) error { return upload.add(ctx, queue, b) })

@@ -18,6 +18,8 @@ type Writer struct {
 	save    func(*clusterv1.Manifest) error
 	serial  uint32
 	buffers objectBuffers
+	// lastLimit is the size that the last upload kept its objects to.
+	lastLimit int
 	// unlisted holds keys that this writer made, or found abandoned, which no saved manifest has yet.
 	unlisted []string
 }

@@ -190,6 +190,7 @@ func (j *Journal) noteDiscard(discard *clusterv1.Discard, segment uint64) {
 
 // seal ends the active segment, leaving room for a record of size bytes.
 func (j *Journal) seal(size int) error {
+	sealed := j.log.Tail()
 	if err := j.log.Roll(size); errors.Is(err, syscall.ENOSPC) {
 		j.wantKeeping.Ring()
 		return refusal.StorageFull.Errorf("the server's disk is full; nothing was stored")
@@ -197,7 +198,7 @@ func (j *Journal) seal(size int) error {
 		return err
 	}
 	j.segmentRecords = 0
-	j.progress.update(func(s *stage) { s.sealedAt, s.filling = time.Now(), time.Since(s.sealedAt) })
+	j.notePace(sealed)
 	j.wantKeeping.Ring()
 	if !j.isCheckpointDue() {
 		j.awaitLull()

@@ -27,7 +27,17 @@ func (j *Journal) isPressed(current stage) bool {
 // isUnhurried reports whether offload may go slowly.
 func (j *Journal) isUnhurried() bool {
 	current := j.progress.get()
-	return !j.isPressed(current) && current.filling.Seconds()*slowBytesASecond > float64(j.config.SegmentBytes) && !j.isNearReserve()
+	return !j.isPressed(current) && j.archive.Manifest().GetOffloaded() > current.rushTo && !j.isNearReserve()
+}
+
+// notePace takes the end of a segment that has just been sealed. If it filled fast, the next ones are likely to.
+func (j *Journal) notePace(end Position) {
+	j.progress.update(func(s *stage) {
+		if float64(end.Offset()) > time.Since(s.sealedAt).Seconds()*slowBytesASecond {
+			s.rushTo = end.Segment() + 1
+		}
+		s.sealedAt = time.Now()
+	})
 }
 
 func (j *Journal) isNearReserve() bool {

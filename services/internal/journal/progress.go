@@ -15,9 +15,9 @@ type stage struct {
 	swept, published uint64
 	// wanted is a segment that somebody waits to see published.
 	wanted uint64
-	// sealedAt is when the last segment was sealed, and filling how long it had taken.
+	// sealedAt is when the last segment was sealed. Offload hurries until it is past the segment rushTo.
 	sealedAt time.Time
-	filling  time.Duration
+	rushTo   uint64
 	// The problems are why the two background goroutines are not getting on.
 	keeping, offloading error
 	// changed is closed once this stage is out of date.

@@ -11,7 +11,7 @@ import (
 
 const (
 	// recentBytes covers how far a group looks ahead, and what it has yet to deliver of that.
-	recentBytes = 20 << 20
+	recentBytes = 16 << 20
 	// leastRecentBytes bounds the number of batches kept.
 	leastRecentBytes = 1 << 10
 	recentLife       = 5 * time.Second
