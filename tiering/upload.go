@@ -52,13 +52,13 @@ func (b *objectBuffers) release() (err error) {
 type Source func(add func(queue uint64, b batch.Batch) error) error
 
 // Upload puts the next segment in the bucket and then in the manifest. Size is the length of its batches.
-// If frugal, objects are a quarter of the size, and so is the memory that they take.
+// If frugal, objects are half the size, and so is the memory that they take.
 func (w *Writer) Upload(ctx context.Context, size int, frugal bool, source Source) error {
 	manifest := w.draft()
 	manifest.Offloaded++
 	limit := objectBytes
 	if frugal {
-		limit /= 4
+		limit /= 2
 	}
 	if limit < w.lastLimit {
 		if err := w.Rest(); err != nil { // or the pages that larger objects touched would stay

@@ -47,7 +47,10 @@ func adjust(samples []metrics.Sample) {
 // Growing lets the heap double between collections until it is ended. It is for a time when most of what is allocated stays.
 func Growing() (end func()) {
 	growing.Add(1)
-	return func() { growing.Add(-1) }
+	return func() {
+		growing.Add(-1)
+		go runtime.GC() // which sets the pace again, before the heap has doubled once more
+	}
 }
 
 var growing atomic.Int32
